@@ -19,3 +19,9 @@ die() {
     say "$@"
     exit 1
 }
+
+# configure [CMAKE-OPTION...]: prepare the build folder, showing only what goes wrong.
+configure() {
+    cmake -S . -B "$GPUHERD_BUILD" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
+        -DCMAKE_TARGET_MESSAGES=OFF "$@" >/dev/null
+}

@@ -1,0 +1,49 @@
+"""Check that each folder of src/ includes only itself and folders in lower rows.
+
+usage: check_layers.py FILE...    (paths from the top of the repository)
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROWS = [
+    "cli",
+    "run track borrow fleet",
+    "node view",
+    "gpu ledger supervise net",
+    "sys policy",
+    "types",
+    "base",
+]
+ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders.split()}
+INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
+
+
+def include_fault(folder: str, header: str) -> str | None:
+    target = header.partition("/")[0]
+    if target not in ROW_OF or ".." in header:
+        return f'write "{header}" as a path from src/, like "base/error.h"'
+    if target != folder and ROW_OF[target] <= ROW_OF[folder]:
+        return f"{folder}/ may not include {header}: {target}/ is not in a lower row"
+    return None
+
+
+def faults(path: Path) -> Iterator[str]:
+    folder = path.parts[1]
+    if folder not in ROW_OF:
+        yield f"{path}: not in a folder that scripts/check_layers.py lists"
+        return
+    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
+        if match := INCLUDE.match(line):
+            bracket, header = match.groups()
+            # The system has a sys/ and a net/ too.
+            is_ours = bracket == '"' or Path("src", header).exists()
+            if is_ours and (fault := include_fault(folder, header)):
+                yield f"{path}:{number}: {fault}"
+
+
+if __name__ == "__main__":
+    found = [fault for name in sys.argv[1:] for fault in faults(Path(name))]
+    sys.exit("\n".join(found) or None)
