@@ -1,0 +1,45 @@
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+#include <time.h>
+
+#include "base/macros.h"
+
+#define NO_DEADLINE INT64_MAX
+
+static inline int64_t clock_read_us(clockid_t clock)
+{
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* Time since boot: it never jumps, and all processes agree on it. */
+static inline int64_t clock_now_us(void)
+{
+    return clock_read_us(CLOCK_BOOTTIME);
+}
+
+static inline int64_t clock_now_ms(void)
+{
+    return clock_now_us() / 1000;
+}
+
+/* Time since the epoch, for people and for other machines. */
+static inline int64_t clock_wall_ms(void)
+{
+    return clock_read_us(CLOCK_REALTIME) / 1000;
+}
+
+/* The timeout that makes poll() return at the deadline. */
+static inline int clock_ms_until(int64_t deadline_ms)
+{
+    int64_t left_ms = deadline_ms - clock_now_ms();
+    return (int)MAX(0, MIN(left_ms, INT_MAX));
+}
+
+static inline struct timespec clock_timespec(int64_t ms)
+{
+    return (struct timespec){.tv_sec = ms / 1000, .tv_nsec = ms % 1000 * 1000000};
+}

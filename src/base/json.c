@@ -1,0 +1,92 @@
+#include "base/json.h"
+
+#include <errno.h>
+
+#include "base/text.h"
+
+/* Beyond this a double has no fraction left, and nothing real is being measured. */
+#define LARGEST_NUMBER 9e15
+
+json_t *json_document(void)
+{
+    return must_have(json_pack("{s:i}", "schema", JSON_SCHEMA));
+}
+
+json_t *json_text(const char *bytes)
+{
+    AUTO_POOL struct pool pool = {0};
+    return bytes ? json_string(text_as_utf8(&pool, bytes)) : json_null();
+}
+
+json_t *json_texts(const string_list *list)
+{
+    json_t *array = json_array();
+    FOR_EACH(item, *list)
+        json_array_append_new(array, json_text(*item));
+    return array;
+}
+
+static bool is_number(struct reading reading)
+{
+    return reading.known && reading.value > -LARGEST_NUMBER && reading.value < LARGEST_NUMBER;
+}
+
+static json_int_t nearest(double value)
+{
+    return (json_int_t)(value < 0 ? value - 0.5 : value + 0.5);
+}
+
+json_t *json_whole(struct reading reading)
+{
+    return is_number(reading) ? json_integer(nearest(reading.value)) : json_null();
+}
+
+json_t *json_decimal(struct reading reading, int decimals)
+{
+    double scale = 1;
+    while (decimals-- > 0)
+        scale *= 10;
+    struct reading scaled = reading_scaled(reading, scale);
+    return is_number(scaled) ? json_real((double)nearest(scaled.value) / scale) : json_null();
+}
+
+static int print(const json_t *document, FILE *out, size_t layout)
+{
+    size_t flags = layout | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15);
+    return json_dumpf(document, out, flags) < 0 || fputc('\n', out) == EOF ? -EIO : 0;
+}
+
+int json_print(const json_t *document, FILE *out)
+{
+    return print(document, out, JSON_INDENT(2));
+}
+
+int json_print_line(const json_t *document, FILE *out)
+{
+    return print(document, out, JSON_COMPACT);
+}
+
+const char *json_get_text(struct pool *pool, const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? pool_strdup(pool, text) : NULL;
+}
+
+struct reading json_get_reading(const json_t *object, const char *key)
+{
+    const json_t *member = json_object_get(object, key);
+    struct reading reading = {json_number_value(member), json_is_number(member)};
+    return is_number(reading) ? reading : UNKNOWN;
+}
+
+string_list json_get_texts(struct pool *pool, const json_t *object, const char *key)
+{
+    string_list list = {0};
+    const json_t *array = json_object_get(object, key);
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const char *text = json_string_value(json_array_get(array, i));
+        if (text)
+            strings_add(pool, &list, pool_strdup(pool, text));
+    }
+    return list;
+}

@@ -1,0 +1,66 @@
+#include "base/list.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+void *list_make_room(struct pool *pool, void *items, size_t count, size_t *capacity,
+                     size_t item_size)
+{
+    if (items && count < *capacity) {
+        memset((char *)items + count * item_size, 0, item_size);
+        return items;
+    }
+    *capacity = MAX(8, 2 * count);
+    void *grown = pool_alloc(pool, *capacity, item_size);
+    return items ? memcpy(grown, items, count * item_size) : grown;
+}
+
+void strings_add(struct pool *pool, string_list *list, const char *text)
+{
+    *LIST_ADD(pool, *list) = text;
+}
+
+bool strings_contain(const string_list *list, const char *text)
+{
+    FOR_EACH(item, *list)
+        if (text_equal(*item, text))
+            return true;
+    return false;
+}
+
+char *strings_join(struct pool *pool, const string_list *list, const char *separator)
+{
+    size_t size = 1;
+    FOR_EACH(item, *list)
+        size += strlen(*item) + strlen(separator);
+    char *joined = pool_alloc(pool, size, 1);
+    char *end = joined;
+    FOR_EACH(item, *list)
+        end = stpcpy(item == list->items ? end : stpcpy(end, separator), *item);
+    return joined;
+}
+
+string_list strings_split(struct pool *pool, const char *text, const char *separators)
+{
+    string_list pieces = {0};
+    for (char *rest = pool_strdup(pool, text); rest;)
+        strings_add(pool, &pieces, text_trim(strsep(&rest, separators)));
+    return pieces;
+}
+
+string_list strings_from_argv(struct pool *pool, char *const argv[])
+{
+    string_list list = {0};
+    for (; *argv; argv++)
+        strings_add(pool, &list, *argv);
+    return list;
+}
+
+char **strings_to_argv(struct pool *pool, const string_list *list)
+{
+    char **argv = pool_alloc(pool, list->count + 1, sizeof *argv);
+    for (size_t i = 0; i < list->count; i++)
+        argv[i] = (char *)list->items[i];
+    return argv;
+}

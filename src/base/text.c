@@ -1,0 +1,144 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
+
+bool text_equal(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+const char *text_after(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text);
+    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+const char *text_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *text_trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    char *end = text + strlen(text);
+    while (end > text && isspace((unsigned char)end[-1]))
+        *--end = '\0';
+    return text;
+}
+
+bool text_to_integer(const char *text, int64_t min, int64_t max, int64_t *out)
+{
+    char *end = NULL;
+    errno = 0;
+    long long value = strtoll(text, &end, 10);
+    if (errno || end == text || *end || value < min || value > max)
+        return false;
+    *out = value;
+    return true;
+}
+
+const char *text_plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+/* Such text needs no conversion, which spares `run` the loading of a locale. */
+static bool is_plain_ascii(const char *text)
+{
+    while (*text >= ' ' && *text <= '~')
+        text++;
+    return *text == '\0';
+}
+
+/* Copies the characters that `keep` accepts, and lets `replace` write each other byte. */
+static const char *filter(struct pool *pool, const char *bytes, locale_t locale,
+                          bool (*keep)(wchar_t), char *(*replace)(char *, unsigned char))
+{
+    locale_t previous = uselocale(locale);
+    const char *end = bytes + strlen(bytes);
+    char *text = pool_alloc(pool, 4 * (size_t)(end - bytes) + 1, 1);
+    for (char *out = text; bytes < end;) {
+        wchar_t character = 0;
+        size_t length = mbrtowc(&character, bytes, (size_t)(end - bytes), &(mbstate_t){0});
+        if (length <= (size_t)(end - bytes) && keep(character)) {
+            out = mempcpy(out, bytes, length);
+            bytes += length;
+        } else {
+            out = replace(out, (unsigned char)*bytes++);
+        }
+    }
+    uselocale(previous);
+    return text;
+}
+
+static bool is_unicode(wchar_t character)
+{
+    return character <= 0x10FFFF;
+}
+
+static char *write_replacement_character(char *out, unsigned char byte)
+{
+    (void)byte;
+    return stpcpy(out, "\xEF\xBF\xBD");
+}
+
+const char *text_as_utf8(struct pool *pool, const char *bytes)
+{
+    static locale_t utf8;
+    if (is_plain_ascii(bytes))
+        return bytes;
+    if (!utf8)
+        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    return filter(pool, bytes, utf8, is_unicode, write_replacement_character);
+}
+
+static bool is_harmless(wchar_t character)
+{
+    /* iswprint accepts the marks that reverse the rest of the line. */
+    bool reorders = (character >= 0x202A && character <= 0x202E) ||
+                    (character >= 0x2066 && character <= 0x2069);
+    return iswprint((wint_t)character) && !reorders;
+}
+
+static char *write_escape(char *out, unsigned char byte)
+{
+    if (byte == '\n' || byte == '\t')
+        return stpcpy(out, byte == '\n' ? "\\n" : "\\t");
+    return out + snprintf(out, sizeof "\\xff", "\\x%02x", byte);
+}
+
+const char *text_printable(struct pool *pool, const char *bytes)
+{
+    static locale_t users;
+    if (is_plain_ascii(bytes))
+        return bytes;
+    if (!users)
+        users = newlocale(LC_CTYPE_MASK, "", NULL);
+    return filter(pool, bytes, users, is_harmless, write_escape);
+}
+
+const char *text_shorten(struct pool *pool, const char *text, size_t limit)
+{
+    if (strnlen(text, limit + 1) <= limit)
+        return text;
+    size_t kept = limit > 3 ? limit - 3 : 0;
+    while (kept > 0 && ((unsigned char)text[kept] & 0xC0) == 0x80)
+        kept--;
+    return pool_printf(pool, "%.*s...", (int)kept, text);
+}

@@ -1,0 +1,34 @@
+/* Small string helpers, and the two ways in which other people's bytes become text. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/pool.h"
+
+/* As strcmp == 0, where NULL equals only NULL. */
+bool text_equal(const char *a, const char *b);
+
+/* What follows the prefix, or NULL if the text does not start with it. */
+const char *text_after(const char *text, const char *prefix);
+bool text_ends_with(const char *text, const char *suffix);
+NEVER_NULL const char *text_base_name(const char *path);
+
+/* Strips white space from both ends, in place. */
+NEVER_NULL char *text_trim(char *text);
+
+/* Parses the whole text as a decimal integer from `min` to `max`. */
+bool text_to_integer(const char *text, int64_t min, int64_t max, int64_t *out);
+
+/* "s" unless the count is one. */
+NEVER_NULL const char *text_plural(size_t count);
+
+/* For data: valid UTF-8, with U+FFFD for each byte that is not. */
+NEVER_NULL const char *text_as_utf8(struct pool *pool, const char *bytes);
+
+/* For a terminal: one line in the user's locale, with \n or \xNN for what it would not print. */
+NEVER_NULL const char *text_printable(struct pool *pool, const char *bytes);
+
+/* Cuts text that is longer than `limit` bytes between two characters, and ends it in "...". */
+NEVER_NULL const char *text_shorten(struct pool *pool, const char *text, size_t limit);

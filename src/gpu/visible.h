@@ -1,0 +1,17 @@
+/* The environment variables that tell a job which GPUs it may use. */
+#pragma once
+
+#include "base/error.h"
+#include "types/gpu.h"
+
+/* The GPU with this index, UUID or unambiguous start of a UUID. */
+int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, struct error *err);
+
+/*
+ * The GPUs that the inherited environment leaves to this process, read as the vendor's runtime
+ * would read it. `bound` becomes "NAME=value" of the variable that limits them, or NULL.
+ */
+gpu_refs gpu_inherited(struct pool *pool, const gpu_list *gpus, const char **bound);
+
+/* What makes a job see just the `picked` GPUs, in order: "NAME=value" to set, "NAME" to unset. */
+string_list gpu_environment(struct pool *pool, const gpu_list *gpus, const gpu_refs *picked);

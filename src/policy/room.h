@@ -1,0 +1,31 @@
+/* How much of a GPU is still to be had. */
+#pragma once
+
+#include "base/units.h"
+#include "types/snapshot.h"
+
+/* Memory that no listed process explains leaves a GPU idle only below this. */
+#define IDLE_SLACK_BYTES (512 * MIB)
+
+struct room {
+    enum gpu_state state;
+    int64_t available_bytes; /* free, less what claims have yet to allocate */
+    size_t compute_processes;
+
+    size_t claim_count;
+    const struct record *oldest_claim;
+    bool claimed_whole;
+
+    /* As it would be if those claims and their processes ended. */
+    int64_t unclaimed_bytes;
+    size_t unclaimed_processes;
+    bool idle_if_unclaimed;
+
+    int64_t capacity_bytes; /* as it would be if everything ended */
+};
+
+/*
+ * The room that a request beneath the claim `scope` finds, or with a NULL scope any other. The
+ * GPU's processes must have been attributed to these claims.
+ */
+struct room room_on(const struct gpu *gpu, const record_list *claims, const struct record *scope);

@@ -1,0 +1,93 @@
+#include "sys/file.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+
+const char *sysroot_path(struct pool *pool, const char *path)
+{
+    const char *root = getenv("GPUHERD_SYSROOT");
+    return root && *root ? pool_printf(pool, "%s%s", root, path) : path;
+}
+
+ssize_t file_reread(int fd, char *buffer, size_t size)
+{
+    ssize_t length = pread(fd, buffer, size - 1, 0);
+    buffer[MAX(length, 0)] = '\0';
+    return length < 0 ? -errno : length;
+}
+
+ssize_t file_read_at(int dir, const char *path, char *buffer, size_t size)
+{
+    buffer[0] = '\0';
+    AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? -errno : file_reread(fd, buffer, size);
+}
+
+char *file_load(struct pool *pool, int dir, const char *path, size_t limit, size_t *length)
+{
+    AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    size_t capacity = MIN(limit, 4096);
+    size_t used = 0;
+    char *text = pool_alloc(pool, capacity + 1, 1);
+    while (used < limit) {
+        if (used == capacity) {
+            capacity = MIN(limit, 4 * capacity);
+            text = memcpy(pool_alloc(pool, capacity + 1, 1), text, used);
+        }
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, text + used, capacity - used));
+        if (got < 0)
+            return NULL;
+        if (got == 0)
+            break;
+        used += (size_t)got;
+    }
+    if (length)
+        *length = used;
+    return text;
+}
+
+bool file_find_number(const char *text, const char *key, uint64_t *out)
+{
+    for (const char *line = text; *line;) {
+        const char *rest = text_after(line, key);
+        if (rest && (*rest == ':' || *rest == ' ')) {
+            char *end = NULL;
+            *out = strtoull(rest + 1, &end, 10);
+            return end != rest + 1;
+        }
+        line = strchrnul(line, '\n');
+        line += *line == '\n';
+    }
+    return false;
+}
+
+int file_write_all(int fd, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+        if (written < 0)
+            return -errno;
+        done += (size_t)written;
+    }
+    return 0;
+}
+
+int file_make_parents(const char *path, mode_t mode)
+{
+    AUTO_FREE char *copy = must_have(strdup(path));
+    for (char *slash = strchr(copy, '/'); slash; slash = strchr(slash + 1, '/')) {
+        if (slash == copy || slash[strspn(slash, "/")] == '\0')
+            continue;
+        *slash = '\0';
+        if (mkdir(copy, mode) < 0 && errno != EEXIST)
+            return -errno;
+        *slash = '/';
+    }
+    return 0;
+}

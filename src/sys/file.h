@@ -1,0 +1,27 @@
+/* Reading the kernel's small files. Failures are a negative errno; most of them are routine. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/pool.h"
+
+/* An absolute path below /proc or /sys, moved under $GPUHERD_SYSROOT if that is set. */
+NEVER_NULL const char *sysroot_path(struct pool *pool, const char *path);
+
+/* One read of at most size - 1 bytes from the file's start, ended with a NUL. Gives the length. */
+ssize_t file_read_at(int dir, const char *path, char *buffer, size_t size);
+ssize_t file_reread(int fd, char *buffer, size_t size);
+
+/* The file's first `limit` bytes, ended with a NUL; or NULL and errno. `length` may be NULL. */
+char *file_load(struct pool *pool, int dir, const char *path, size_t limit, size_t *length);
+
+/* The number on the line that starts with `key`, as in /proc/meminfo or cpu.stat. */
+bool file_find_number(const char *text, const char *key, uint64_t *out);
+
+int file_write_all(int fd, const void *data, size_t size);
+
+/* As mkdir -p, for all but the last part of the path. */
+int file_make_parents(const char *path, mode_t mode);

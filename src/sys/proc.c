@@ -1,0 +1,143 @@
+#include "sys/proc.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "base/cleanup.h"
+#include "base/units.h"
+#include "sys/file.h"
+
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* the same on every architecture; glibc 2.28 lacks the name */
+#endif
+
+#define WORDS_LIMIT (256 * KIB)
+
+/* Field numbers in proc(5). */
+enum {
+    STAT_PARENT = 4,
+    STAT_UTIME = 14,
+    STAT_STIME = 15,
+    STAT_CUTIME = 16,
+    STAT_CSTIME = 17,
+    STAT_THREADS = 20,
+    STAT_START = 22,
+    STAT_RSS = 24,
+};
+
+static int open_once(int *fd, const char *path)
+{
+    if (*fd < 0)
+        *fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return *fd;
+}
+
+int proc_root(void)
+{
+    static int fd = -1;
+    AUTO_POOL struct pool pool = {0};
+    return fd >= 0 ? fd : open_once(&fd, sysroot_path(&pool, "/proc"));
+}
+
+int proc_own_root(void)
+{
+    static int fd = -1;
+    return open_once(&fd, "/proc");
+}
+
+int proc_parse_stat(const char *text, struct proc_stat *out)
+{
+    /* The name may hold anything, parentheses too, so it runs to the last one. */
+    const char *name = strchr(text, '(');
+    const char *name_end = strrchr(text, ')');
+    if (!name || !name_end || name_end < name || name_end[1] != ' ' || !name_end[2])
+        return -EINVAL;
+
+    uint64_t fields[STAT_RSS + 1] = {0};
+    const char *cursor = name_end + 3;
+    for (size_t i = STAT_PARENT; i < ARRAY_SIZE(fields); i++) {
+        char *end = NULL;
+        fields[i] = strtoull(cursor, &end, 10);
+        if (end == cursor)
+            return -EINVAL;
+        cursor = end;
+    }
+    *out = (struct proc_stat){
+        .pid = (pid_t)strtol(text, NULL, 10),
+        .parent = (pid_t)fields[STAT_PARENT],
+        .state = name_end[2],
+        .threads = (int)fields[STAT_THREADS],
+        .start_ticks = fields[STAT_START],
+        .user_ticks = fields[STAT_UTIME],
+        .system_ticks = fields[STAT_STIME],
+        .reaped_user_ticks = fields[STAT_CUTIME],
+        .reaped_system_ticks = fields[STAT_CSTIME],
+        .rss_pages = fields[STAT_RSS],
+    };
+    memcpy(out->name, name + 1, MIN((size_t)(name_end - name - 1), sizeof out->name - 1));
+    return 0;
+}
+
+struct proc_path {
+    char text[64];
+};
+
+static struct proc_path path_of(pid_t pid, const char *name)
+{
+    struct proc_path path;
+    snprintf(path.text, sizeof path.text, "%d/%s", pid, name);
+    return path;
+}
+
+int proc_open(int root, pid_t pid, const char *name)
+{
+    int fd = openat(root, path_of(pid, name).text, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+int proc_read_stat(int root, pid_t pid, struct proc_stat *out)
+{
+    char text[1024];
+    ssize_t length = file_read_at(root, path_of(pid, "stat").text, text, sizeof text);
+    return length < 0 ? (int)length : proc_parse_stat(text, out);
+}
+
+bool proc_has_ended(const struct proc_stat *stat)
+{
+    return stat->state == 'X' || (stat->state == 'Z' && stat->threads <= 1);
+}
+
+string_list proc_read_words(struct pool *pool, int root, pid_t pid, const char *name)
+{
+    string_list words = {0};
+    size_t length = 0;
+    const char *text = file_load(pool, root, path_of(pid, name).text, WORDS_LIMIT, &length);
+    if (!text)
+        return words;
+    /* A process that retitles itself pads what is left with NULs. */
+    while (length > 0 && text[length - 1] == '\0')
+        length--;
+    for (const char *word = text; word < text + length; word += strlen(word) + 1)
+        strings_add(pool, &words, word);
+    return words;
+}
+
+int proc_read_uid(int root, pid_t pid, uid_t *uid)
+{
+    char text[1024];
+    uint64_t number = 0;
+    ssize_t length = file_read_at(root, path_of(pid, "status").text, text, sizeof text);
+    if (length < 0)
+        return (int)length;
+    if (!file_find_number(text, "Uid", &number))
+        return -EINVAL;
+    *uid = (uid_t)number;
+    return 0;
+}
+
+int proc_open_pidfd(pid_t pid)
+{
+    long fd = syscall(SYS_pidfd_open, pid, 0);
+    return fd < 0 ? -errno : (int)fd;
+}

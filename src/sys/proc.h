@@ -1,0 +1,42 @@
+/* Processes, through procfs. They vanish at any moment, so a failure is only a negative errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/list.h"
+
+struct proc_stat {
+    pid_t pid, parent;
+    char name[64];
+    char state;
+    int threads;
+    uint64_t start_ticks; /* with the PID, it names one process for as long as the machine is up */
+    uint64_t user_ticks, system_ticks;
+    uint64_t reaped_user_ticks, reaped_system_ticks; /* of the children that it has waited for */
+    uint64_t rss_pages;
+};
+
+/* The procfs that describes the machine, which $GPUHERD_SYSROOT moves. It stays open. */
+int proc_root(void);
+
+/* The procfs that describes gpuherd itself and what it starts. It stays open. */
+int proc_own_root(void);
+
+int proc_parse_stat(const char *text, struct proc_stat *out);
+int proc_read_stat(int root, pid_t pid, struct proc_stat *out);
+
+/* Whether it has exited. A zombie whose other threads still run has not. */
+bool proc_has_ended(const struct proc_stat *stat);
+
+/* Opens /proc/PID/NAME for reading. */
+int proc_open(int root, pid_t pid, const char *name);
+
+/* The words of "cmdline" or "environ"; none if the file cannot be read. */
+string_list proc_read_words(struct pool *pool, int root, pid_t pid, const char *name);
+
+int proc_read_uid(int root, pid_t pid, uid_t *uid);
+
+/* A descriptor that turns readable when the process ends. Linux before 5.3 gives -ENOSYS. */
+int proc_open_pidfd(pid_t pid);

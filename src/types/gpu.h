@@ -1,0 +1,50 @@
+/* What a driver says about a GPU, in terms that name no vendor. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/list.h"
+#include "base/reading.h"
+
+enum gpu_process_kind {
+    GPU_PROCESS_COMPUTE,
+    GPU_PROCESS_GRAPHICS, /* a desktop's: it leaves the GPU idle */
+    GPU_PROCESS_MPS,      /* computes through NVIDIA's multi-process server */
+};
+
+/* One row a PID and GPU. */
+struct gpu_process {
+    pid_t pid; /* in a container, possibly the host's */
+    enum gpu_process_kind kind;
+    struct reading vram_bytes;
+    struct reading utilization_pct;
+
+    /* Joined in by node/. Each is NULL where it is unknown. */
+    const struct record *claim; /* the innermost claim whose process tree it is in */
+    const char *user;
+    const char *command; /* with secrets redacted */
+    const char *model;
+};
+
+struct gpu {
+    int index;
+    const char *uuid; /* NULL only beside an error */
+    const char *name; /* NULL if unknown */
+    const char *vendor;
+
+    const char *error;   /* why no job may be given this GPU, or NULL */
+    bool error_lasts;    /* waiting will not help: it is lost, forbidden or split into slices */
+    bool single_process; /* its compute mode admits one process at a time */
+
+    /* Known unless there is an error. Used and free leave out the driver's own reserve. */
+    struct reading total_bytes, used_bytes, free_bytes;
+    struct reading utilization_pct;
+    struct reading temperature_celsius, power_watts, power_limit_watts, frequency_mhz;
+    LIST_OF(struct gpu_process) processes;
+};
+
+typedef LIST_OF(struct gpu) gpu_list;
+
+/* Some GPUs of a list, in an order that matters. */
+typedef LIST_OF(const struct gpu *) gpu_refs;

@@ -1,0 +1,59 @@
+/* What the ledger holds: claims on GPUs, and the requests that wait for them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/list.h"
+
+#define WHOLE_GPU 0 /* as a claim's size */
+
+/* What a request asks of each GPU. Waiters publish it, so that others leave those GPUs alone. */
+struct demand {
+    int64_t claim_bytes;     /* or WHOLE_GPU */
+    int64_t available_bytes; /* at least */
+    int max_util_pct;        /* 100 accepts any */
+    bool require_idle;
+};
+
+enum record_kind {
+    RECORD_CLAIM,
+    RECORD_WAITER
+};
+
+struct record {
+    enum record_kind kind;
+    const char *id;
+    uid_t uid;           /* the file's owner */
+    const char *command; /* with secrets redacted; may be NULL */
+    const char *note;    /* may be NULL */
+    int64_t since_us;    /* on the boot clock */
+    int64_t expires_us;  /* or 0 */
+
+    /* The process that it ends with, if any. */
+    pid_t pid;
+    uint64_t start_ticks;
+    bool foreign; /* the PID belongs to another namespace, and means nothing here */
+    bool stopped;
+
+    /* UUIDs: the GPUs that a claim holds, or those that a waiter may choose from. */
+    string_list gpus;
+    struct demand demand; /* of a claim, only the size counts */
+    int min_gpus;         /* how many a waiter needs */
+
+    /* A `run` beneath a claim divides it. */
+    string_list ancestors;       /* IDs, outermost first */
+    const struct record *parent; /* the innermost of them that still stands, or NULL */
+};
+
+typedef LIST_OF(struct record) record_list;
+typedef LIST_OF(const struct record *) record_refs;
+
+/* The ledger at one moment. */
+struct records {
+    record_list claims; /* that stand, oldest first */
+    record_list waiters;
+    record_list ended;    /* left by processes that are gone; the claims tell who was served last */
+    string_list problems; /* a sentence on each thing that was passed over */
+};
