@@ -1,0 +1,25 @@
+"""Fixtures for every test. docs/simulator.md shows how they are used."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import Machine
+from harness.build import copy_build
+
+
+@pytest.fixture(scope="session")
+def programs() -> Iterator[Path]:
+    """A copy of the built programs that every user can run, wherever the checkout is."""
+    with tempfile.TemporaryDirectory(prefix="gpuherd-bin-", dir="/tmp") as folder:
+        copy_build(Path(folder))
+        yield Path(folder)
+
+
+@pytest.fixture
+def machine(programs: Path) -> Iterator[Machine]:
+    """A machine with a simulated driver, no GPUs yet, and an empty ledger."""
+    with Machine(programs) as fresh:
+        yield fresh

@@ -1,0 +1,78 @@
+/* A job for simulated GPUs: it holds memory on each one in CUDA_VISIBLE_DEVICES while it lives. */
+#include <err.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "allocate.h"
+#include "script.h"
+
+static const char USAGE[] =
+    "usage: gpu-load [--memory MIB] [--util PCT] [--kind KIND] [--seconds N | [--] COMMAND...]";
+
+struct load {
+    struct sim_process process;
+    double seconds; /* negative for ever */
+    char **command;
+};
+
+static struct load parse_arguments(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"memory", required_argument, NULL, 'm'},
+        {"util", required_argument, NULL, 'u'},
+        {"kind", required_argument, NULL, 'k'},
+        {"seconds", required_argument, NULL, 's'},
+        {0},
+    };
+    struct load load = {{.pid = getpid(), .memory_mib = 1024, .kind = "compute"}, .seconds = -1};
+
+    for (int option = 0; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
+        if (option == 'm')
+            load.process.memory_mib = script_parse_number(optarg);
+        else if (option == 'u')
+            load.process.util_pct = script_parse_number(optarg);
+        else if (option == 'k')
+            snprintf(load.process.kind, sizeof load.process.kind, "%s", optarg);
+        else if (option == 's')
+            load.seconds = strtod(optarg, NULL);
+        else
+            errx(2, "%s", USAGE);
+    }
+    load.command = argv + optind;
+    return load;
+}
+
+static void allocate_on_visible_devices(const struct sim_process *process)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    char *list = strdup(visible ? visible : "0");
+
+    for (char *rest = list; rest;) {
+        const char *entry = strsep(&rest, ",");
+        const struct sim_device *device = sim_find_device(entry);
+        const char *obstacle = device ? sim_allocate(device, process) : "no such device";
+        if (obstacle)
+            errx(1, "GPU '%s': %s", entry, obstacle);
+    }
+    free(list);
+}
+
+int main(int argc, char **argv)
+{
+    struct load load = parse_arguments(argc, argv);
+    allocate_on_visible_devices(&load.process);
+
+    if (*load.command) {
+        execvp(*load.command, load.command);
+        err(127, "%s", *load.command);
+    }
+    if (load.seconds < 0)
+        return pause();
+    time_t whole = (time_t)load.seconds;
+    struct timespec duration = {whole, (long)((load.seconds - (double)whole) * 1e9)};
+    return nanosleep(&duration, NULL);
+}

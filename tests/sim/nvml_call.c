@@ -1,0 +1,176 @@
+/* Handles, faults, and the calls that concern no one device. */
+#include "nvml_call.h"
+
+#include <pthread.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "script.h"
+
+enum {
+    HANDLES_PER_GPU = 1 + SIM_MAX_SLICES,
+    HANG_RECHECK_MS = 20,
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int init_count;
+
+/* Only the addresses matter: a handle outlives any rewrite of the script. */
+static const char handles[SIM_MAX_GPUS * HANDLES_PER_GPU];
+
+sim_handle call_handle(long gpu, long slice)
+{
+    return &handles[gpu * HANDLES_PER_GPU + slice + 1];
+}
+
+static struct sim_fault find_fault(const struct sim_machine *machine, const char *function,
+                                   long gpu)
+{
+    for (size_t i = 0; i < machine->fault_count; i++) {
+        const struct sim_fault *fault = &machine->faults[i];
+        if (strncmp(function, fault->call, strlen(fault->call)) == 0 &&
+            (fault->gpu == SIM_NONE || fault->gpu == gpu))
+            return *fault;
+    }
+    return (struct sim_fault){0};
+}
+
+static const struct sim_machine *sleep_unlocked(long ms)
+{
+    pthread_mutex_unlock(&lock);
+    usleep((useconds_t)(ms * 1000));
+    pthread_mutex_lock(&lock);
+    return sim_machine();
+}
+
+/* Takes the lock. A hang lasts until its line leaves the script. */
+static struct call play_faults(const char *function, long gpu)
+{
+    pthread_mutex_lock(&lock);
+    const struct sim_machine *machine = sim_machine();
+    if (machine->log_calls)
+        script_append("calls", "%d %s %ld\n", getpid(), function, gpu);
+
+    struct sim_fault fault = find_fault(machine, function, gpu);
+    while (fault.hang) {
+        machine = sleep_unlocked(HANG_RECHECK_MS);
+        fault = find_fault(machine, function, gpu);
+    }
+    if (fault.delay_ms)
+        machine = sleep_unlocked(fault.delay_ms);
+    return (struct call){.status = (int)fault.error, .machine = machine};
+}
+
+static struct call begin(const char *function, long gpu, const void *output)
+{
+    struct call call = play_faults(function, gpu);
+    if (init_count == 0)
+        call.status = SIM_ERROR_UNINITIALIZED;
+    else if (!output)
+        call.status = SIM_ERROR_INVALID_ARGUMENT;
+    return call;
+}
+
+static void choose_device(struct call *call, long gpu, long slice)
+{
+    call->device = sim_device(call->machine, gpu, slice);
+    if (!call->status)
+        call->status = call->device ? (int)call->device->error : SIM_ERROR_INVALID_ARGUMENT;
+}
+
+struct call call_begin(const char *function, sim_handle handle, const void *output)
+{
+    uintptr_t position = (uintptr_t)handle - (uintptr_t)handles;
+    long gpu = position < sizeof handles ? (long)position / HANDLES_PER_GPU : SIM_NONE;
+    struct call call = begin(function, gpu, output);
+    choose_device(&call, gpu, (long)(position % HANDLES_PER_GPU) - 1);
+    return call;
+}
+
+void call_end(struct call *call)
+{
+    (void)call;
+    pthread_mutex_unlock(&lock);
+}
+
+int call_copy_text(char *buffer, unsigned size, const char *text)
+{
+    if (strlen(text) >= size)
+        return SIM_ERROR_INSUFFICIENT_SIZE;
+    memcpy(buffer, text, strlen(text) + 1);
+    return SIM_SUCCESS;
+}
+
+static int initialize(const char *function)
+{
+    CALL call = play_faults(function, SIM_NONE);
+    if (!call.machine->has_driver)
+        return SIM_ERROR_DRIVER_NOT_LOADED;
+    init_count += !call.status;
+    return call.status;
+}
+
+int nvmlInit_v2(void)
+{
+    return initialize(__func__);
+}
+
+int nvmlInitWithFlags(unsigned flags)
+{
+    (void)flags;
+    return initialize(__func__);
+}
+
+int nvmlShutdown(void)
+{
+    CALL call = begin(__func__, SIM_NONE, "");
+    init_count -= !call.status;
+    return call.status;
+}
+
+const char *nvmlErrorString(int status)
+{
+    static const char *const texts[] = {
+        [SIM_SUCCESS] = "Success",
+        [SIM_ERROR_UNINITIALIZED] = "Uninitialized",
+        [SIM_ERROR_INVALID_ARGUMENT] = "Invalid Argument",
+        [SIM_ERROR_NOT_SUPPORTED] = "Not Supported",
+        [SIM_ERROR_NO_PERMISSION] = "Insufficient Permissions",
+        [SIM_ERROR_NOT_FOUND] = "Not Found",
+        [SIM_ERROR_INSUFFICIENT_SIZE] = "Insufficient Size",
+        [SIM_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
+        [SIM_ERROR_TIMEOUT] = "Timeout",
+        [SIM_ERROR_GPU_IS_LOST] = "GPU is lost",
+        [SIM_ERROR_LIB_RM_VERSION_MISMATCH] = "Driver/library version mismatch",
+        [SIM_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument version mismatch",
+    };
+    bool known = (size_t)status < sizeof texts / sizeof *texts && texts[status];
+    return known ? texts[status] : "Unknown Error";
+}
+
+int nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    CALL call = begin(__func__, SIM_NONE, version);
+    const char *scripted = call.machine->version;
+    if (call.status)
+        return call.status;
+    return call_copy_text(version, size, *scripted ? scripted : DRIVER_VERSION);
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count)
+{
+    CALL call = begin(__func__, SIM_NONE, count);
+    if (!call.status)
+        *count = (unsigned)call.machine->gpu_count;
+    return call.status;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, sim_handle *handle)
+{
+    CALL call = begin(__func__, index, handle);
+    choose_device(&call, index, SIM_NONE);
+    if (!call.status)
+        *handle = call_handle(index, SIM_NONE);
+    return call.status;
+}
