@@ -14,3 +14,34 @@ int ledger_read(struct pool *pool, struct records *out, struct error *err);
 
 /* Warns of what was passed over, in a few lines however much there is. */
 void ledger_warn(const struct records *records);
+
+/* Looks again at one record that was read earlier. */
+bool ledger_still_stands(const struct record *record);
+
+/* The right to add records, and the ledger as it stands meanwhile. */
+struct ledger_lock {
+    bool held;
+    int dir;
+    sigset_t signal_mask;
+    struct records records;
+};
+
+#define AUTO_UNLOCK __attribute__((cleanup(ledger_unlock)))
+
+/* Makes the folder if need be. Gives up with -ETIMEDOUT if the lock's holder is stuck. */
+int ledger_lock(struct pool *pool, struct ledger_lock *lock, struct error *err);
+void ledger_unlock(struct ledger_lock *lock);
+
+const char *ledger_new_id(struct pool *pool);
+
+/* Makes the record end with this process. */
+void ledger_bind_to_self(struct record *record);
+
+/*
+ * Writes the record, and clears away the caller's own ended ones. Returns a descriptor that the
+ * record's process must keep open: a claim's outlives exec, and a waiter's does not.
+ */
+int ledger_add(struct ledger_lock *lock, const struct record *record, struct error *err);
+
+/* Needs no lock. A record that is gone already is no failure. */
+int ledger_remove(const struct record *record, struct error *err);

@@ -10,3 +10,27 @@
  */
 record_refs queue_order(struct pool *pool, const struct records *records,
                         const struct record *newcomer);
+
+/* Whether `ahead` could use every GPU that `behind` could, which then has nothing to look for. */
+bool queue_covers(const struct record *ahead, const struct record *behind);
+
+/*
+ * How closely a waiter follows events. A user's waiters never change order, so one that an
+ * earlier one covers can sleep until that leaves: a sweep of a thousand jobs wakes two of them.
+ */
+struct watch_duty {
+    const struct record *waiter;
+    const struct record *predecessor; /* the last of those that cover it, or NULL */
+    size_t depth;                     /* how many there are */
+};
+
+typedef LIST_OF(struct watch_duty) watch_duties;
+
+/* The duty of each waiter that is not stopped. */
+watch_duties queue_duties(struct pool *pool, const record_list *waiters);
+
+/* The second in a line stays alert too, and steps in at once if the first has been stopped. */
+static inline bool duty_is_alert(const struct watch_duty *duty)
+{
+    return duty->depth <= 1;
+}

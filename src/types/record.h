@@ -34,7 +34,8 @@ struct record {
     /* The process that it ends with, if any. */
     pid_t pid;
     uint64_t start_ticks;
-    bool foreign; /* the PID belongs to another namespace, and means nothing here */
+    bool foreign;   /* the PID belongs to another namespace, and means nothing here */
+    bool removable; /* it has surely ended, and is the reader's own */
     bool stopped;
 
     /* UUIDs: the GPUs that a claim holds, or those that a waiter may choose from. */

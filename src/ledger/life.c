@@ -1,0 +1,93 @@
+#include "ledger/life.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "sys/file.h"
+#include "sys/proc.h"
+
+#define HOST_PID_NAMESPACE 0xEFFFFFFCU /* PROC_PID_INIT_INO, fixed in the kernel */
+
+const struct identity *life_self(void)
+{
+    static struct identity self;
+    pid_t pid = getpid();
+    if (self.pid == pid)
+        return &self;
+
+    self = (struct identity){.pid = pid};
+    int proc = proc_own_root();
+    file_read_at(proc, "sys/kernel/random/boot_id", self.origin.boot_id,
+                 sizeof self.origin.boot_id);
+    text_trim(self.origin.boot_id);
+
+    char text[1024];
+    struct proc_stat own;
+    struct stat namespace;
+    if (file_read_at(proc, "self/stat", text, sizeof text) > 0 &&
+        proc_parse_stat(text, &own) == 0 && own.pid == pid &&
+        fstatat(proc, "self/ns/pid", &namespace, 0) == 0) {
+        self.start_ticks = own.start_ticks;
+        self.origin.pid_namespace = namespace.st_ino;
+    }
+    return &self;
+}
+
+int life_hold(int record_fd)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    return fcntl(record_fd, F_OFD_SETLK, &lock) < 0 ? -errno : 0;
+}
+
+/* Asks about a read lock, which only the owner's write lock can be in the way of. */
+static bool is_held(int record_fd)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
+    return fcntl(record_fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
+static bool process_lives(struct record *record)
+{
+    struct proc_stat stat;
+    if (proc_read_stat(proc_own_root(), record->pid, &stat) < 0)
+        return getpgid(record->pid) >= 0 || errno != ESRCH; /* hidepid may be hiding it */
+    record->stopped = stat.state == 'T';
+    return stat.start_ticks == record->start_ticks && !proc_has_ended(&stat);
+}
+
+static bool is_from_this_boot(const struct origin *origin)
+{
+    /* A sandbox can hide the boot ID from the writer or the reader. */
+    const char *own = life_self()->origin.boot_id;
+    return !*own || !*origin->boot_id || text_equal(own, origin->boot_id);
+}
+
+static bool is_foreign(const struct origin *origin)
+{
+    return !origin->pid_namespace || origin->pid_namespace != life_self()->origin.pid_namespace;
+}
+
+bool life_stands(int record_fd, const struct origin *origin, struct record *record)
+{
+    if (!is_from_this_boot(origin)) {
+        record->since_us = 0; /* read off another clock */
+        return false;
+    }
+    if (record->expires_us && record->expires_us <= clock_now_us())
+        return false;
+    if (!record->pid)
+        return true;
+    record->foreign = is_foreign(origin);
+    return record->foreign ? is_held(record_fd) : process_lives(record);
+}
+
+bool life_is_conclusive(const struct origin *origin)
+{
+    /* A command may close the lock and live on. The host can tell, so leave its records to it. */
+    return !is_from_this_boot(origin) || !is_foreign(origin) ||
+           origin->pid_namespace != HOST_PID_NAMESPACE;
+}

@@ -1,0 +1,15 @@
+/* How claims nest. */
+#pragma once
+
+#include "types/record.h"
+
+const struct record *record_find(const record_list *list, const char *id);
+
+/* Points the record at the innermost of its ancestors that still stands. */
+void lineage_link(const record_list *claims, struct record *record);
+
+/* Sorts the claims by age, and links them and the waiters. */
+void lineage_link_all(struct records *records);
+
+/* The ancestors of a request made beneath the claim `id`: none if that is NULL or unknown. */
+string_list lineage_beneath(struct pool *pool, const struct records *records, const char *id);

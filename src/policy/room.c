@@ -1,0 +1,98 @@
+#include "policy/room.h"
+
+/* What the claims of one scope make of a GPU. */
+struct tally {
+    int64_t allocated_bytes; /* by their processes */
+    int64_t promised_bytes;  /* claimed, and not allocated yet */
+};
+
+static bool is_within(const struct record *claim, const struct record *outer)
+{
+    while (claim && claim != outer)
+        claim = claim->parent;
+    return claim != NULL;
+}
+
+/* A process whose memory is unknown counts as none, which leaves its claim wholly promised. */
+static int64_t allocated_within(const struct gpu *gpu, const struct record *claim)
+{
+    int64_t bytes = 0;
+    FOR_EACH(process, gpu->processes)
+        if (process->vram_bytes.known && is_within(process->claim, claim))
+            bytes += (int64_t)process->vram_bytes.value;
+    return bytes;
+}
+
+static struct tally count_claims(const struct gpu *gpu, const record_list *claims,
+                                 const struct record *scope, struct room *room)
+{
+    struct tally tally = {0};
+    FOR_EACH(claim, *claims) {
+        if (claim->parent != scope || !strings_contain(&claim->gpus, gpu->uuid))
+            continue;
+        int64_t allocated = allocated_within(gpu, claim);
+        tally.allocated_bytes += allocated;
+        tally.promised_bytes += MAX(0, claim->demand.claim_bytes - allocated);
+        room->claimed_whole |= claim->demand.claim_bytes == WHOLE_GPU;
+        if (room->claim_count++ == 0)
+            room->oldest_claim = claim;
+    }
+    return tally;
+}
+
+static bool belongs_to_sibling(const struct gpu_process *process, const struct record *scope)
+{
+    return process->claim && process->claim != scope &&
+           (!scope || is_within(process->claim, scope));
+}
+
+/* Counts the processes, and returns the memory that none of them explains. */
+static int64_t count_processes(const struct gpu *gpu, const struct record *scope, struct room *room)
+{
+    int64_t unexplained_bytes = (int64_t)gpu->used_bytes.value;
+    FOR_EACH(process, gpu->processes) {
+        if (process->vram_bytes.known)
+            unexplained_bytes -= (int64_t)process->vram_bytes.value;
+        if (process->kind == GPU_PROCESS_GRAPHICS)
+            continue;
+        room->compute_processes++;
+        room->unclaimed_processes += room->claim_count == 0 || !belongs_to_sibling(process, scope);
+    }
+    return unexplained_bytes;
+}
+
+/* Beneath a claim of part of the GPU there is only that part, less what its own process took. */
+static void keep_within_share(const struct gpu *gpu, const struct record *scope, struct tally tally,
+                              struct room *room)
+{
+    int64_t share = scope->demand.claim_bytes;
+    int64_t unallocated = share - allocated_within(gpu, scope);
+    room->available_bytes = MIN(room->available_bytes, unallocated - tally.promised_bytes);
+    room->unclaimed_bytes = MIN(room->unclaimed_bytes, unallocated + tally.allocated_bytes);
+    room->capacity_bytes = MIN(room->capacity_bytes, share);
+}
+
+struct room room_on(const struct gpu *gpu, const record_list *claims, const struct record *scope)
+{
+    struct room room = {.state = GPU_UNAVAILABLE};
+    struct tally tally = count_claims(gpu, claims, scope, &room);
+    if (gpu->error || !gpu->free_bytes.known || !gpu->used_bytes.known)
+        return room;
+
+    int64_t unexplained_bytes = count_processes(gpu, scope, &room);
+    int64_t free_bytes = (int64_t)gpu->free_bytes.value;
+    room.available_bytes = free_bytes - tally.promised_bytes;
+    room.unclaimed_bytes = free_bytes + tally.allocated_bytes;
+    room.capacity_bytes = free_bytes + (int64_t)gpu->used_bytes.value;
+    if (scope && scope->demand.claim_bytes != WHOLE_GPU)
+        keep_within_share(gpu, scope, tally, &room);
+    room.available_bytes = room.claimed_whole ? 0 : MAX(0, room.available_bytes);
+    room.unclaimed_bytes = MAX(0, room.unclaimed_bytes);
+
+    room.idle_if_unclaimed = room.unclaimed_processes == 0 && unexplained_bytes < IDLE_SLACK_BYTES;
+    if (room.claim_count > 0)
+        room.state = GPU_CLAIMED;
+    else
+        room.state = room.idle_if_unclaimed ? GPU_IDLE : GPU_BUSY;
+    return room;
+}

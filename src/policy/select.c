@@ -1,0 +1,214 @@
+#include "policy/select.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "policy/queue.h"
+
+/* Lower keys are better, and earlier keys count for more. */
+struct ranked {
+    struct assessment *assessment;
+    int64_t keys[5];
+};
+
+typedef LIST_OF(struct ranked) ranking;
+
+static ptrdiff_t position_in(const gpu_refs *refs, const struct gpu *gpu)
+{
+    FOR_EACH(ref, *refs)
+        if (*ref == gpu)
+            return ref - refs->items;
+    return -1;
+}
+
+static bool is_of_type(const struct gpu *gpu, const char *type)
+{
+    return !type || (gpu->name && strcasestr(gpu->name, type));
+}
+
+static bool is_calm_enough(const struct gpu *gpu, const struct demand *demand)
+{
+    return demand->max_util_pct >= 100 ||
+           (gpu->utilization_pct.known && gpu->utilization_pct.value <= demand->max_util_pct);
+}
+
+static enum verdict judge_for_good(const struct gpu *gpu, const struct room *room,
+                                   const struct request *request, const struct record *scope)
+{
+    if (request->listed.count > 0 && position_in(&request->listed, gpu) < 0)
+        return VERDICT_NOT_LISTED;
+    if (gpu->error_lasts)
+        return VERDICT_BROKEN;
+    if (scope && !strings_contain(&scope->gpus, gpu->uuid))
+        return VERDICT_OUTSIDE_PARENT;
+    if (request->inherited_bound && position_in(&request->inherited, gpu) < 0)
+        return VERDICT_NOT_INHERITED;
+    if (room->state == GPU_UNAVAILABLE)
+        return VERDICT_FITS; /* too little is known to rule it out */
+    if (request->strict && !is_of_type(gpu, request->gpu_type))
+        return VERDICT_WRONG_TYPE;
+    if (room->capacity_bytes < request->demand.available_bytes)
+        return VERDICT_TOO_SMALL;
+    return VERDICT_FITS;
+}
+
+static enum verdict judge_for_now(const struct gpu *gpu, const struct room *room,
+                                  const struct demand *demand)
+{
+    if (room->state == GPU_UNAVAILABLE)
+        return VERDICT_UNREADABLE;
+    if (room->claimed_whole || (room->claim_count > 0 && demand->claim_bytes == WHOLE_GPU))
+        return VERDICT_CLAIMED;
+    if (gpu->single_process && room->claim_count + room->compute_processes > 0)
+        return VERDICT_SINGLE_PROCESS;
+    if (demand->require_idle && room->state != GPU_IDLE)
+        return VERDICT_NOT_IDLE;
+    if (room->available_bytes < demand->available_bytes)
+        return VERDICT_LOW_MEMORY;
+    if (!is_calm_enough(gpu, demand))
+        return VERDICT_TOO_BUSY;
+    return VERDICT_FITS;
+}
+
+/*
+ * Whether the GPU would fit the waiter once its claims had ended. Such a GPU is kept for the
+ * waiter: else small jobs would take turns on it for ever. Outside programs may never end, so a
+ * GPU that they spoil for the waiter is left to others.
+ */
+static bool could_use(const struct record *waiter, const struct gpu *gpu, const struct room *room)
+{
+    return room->unclaimed_bytes >= waiter->demand.available_bytes &&
+           (room->idle_if_unclaimed || !waiter->demand.require_idle) &&
+           (room->unclaimed_processes == 0 || !gpu->single_process) &&
+           (room->claim_count > 0 || is_calm_enough(gpu, &waiter->demand)) &&
+           strings_contain(&waiter->gpus, gpu->uuid);
+}
+
+static void assess(struct assessment *out, const struct records *records,
+                   const struct request *request, const struct record *scope,
+                   const record_refs *ahead)
+{
+    out->room = room_on(out->gpu, &records->claims, scope);
+    out->verdict = judge_for_good(out->gpu, &out->room, request, scope);
+    if (out->verdict == VERDICT_FITS)
+        out->verdict = judge_for_now(out->gpu, &out->room, &request->demand);
+    for (size_t i = 0; i < ahead->count && out->verdict == VERDICT_FITS; i++) {
+        if (could_use(ahead->items[i], out->gpu, &out->room)) {
+            out->verdict = VERDICT_AWAITED;
+            out->awaited_by = ahead->items[i];
+        }
+    }
+}
+
+/* The waiters that come before the asker and compete with it. */
+static record_refs find_place(struct pool *pool, const struct records *records,
+                              const struct record *asker, struct selection *selection)
+{
+    bool is_waiting = false;
+    FOR_EACH(waiter, records->waiters)
+        is_waiting |= waiter == asker;
+
+    record_refs order = queue_order(pool, records, is_waiting ? NULL : asker);
+    record_refs ahead = {0};
+    FOR_EACH(waiter, order) {
+        if (*waiter != asker && ((*waiter)->stopped || (*waiter)->parent != asker->parent))
+            continue;
+        selection->queue_length++;
+        if (*waiter == asker)
+            selection->place = selection->queue_length;
+        else if (selection->place == 0)
+            *LIST_ADD(pool, ahead) = *waiter;
+    }
+    return ahead;
+}
+
+static struct ranked rank(struct assessment *assessment, const struct request *request)
+{
+    const struct gpu *gpu = assessment->gpu;
+    const struct room *room = &assessment->room;
+    if (request->listed.count > 0)
+        return (struct ranked){assessment, {position_in(&request->listed, gpu)}};
+
+    bool other_type = !is_of_type(gpu, request->gpu_type);
+    if (request->policy == POLICY_MOST_FREE)
+        return (struct ranked){assessment, {other_type, -room->available_bytes}};
+    if (request->policy == POLICY_PACK)
+        return (struct ranked){assessment, {other_type, room->available_bytes}};
+    int64_t used_or_promised_bytes = room->capacity_bytes - room->available_bytes;
+    return (struct ranked){assessment,
+                           {other_type, room->state != GPU_IDLE, used_or_promised_bytes,
+                            (int64_t)room->compute_processes}};
+}
+
+static int compare_ranked(const void *left, const void *right)
+{
+    const struct ranked *a = left, *b = right;
+    for (size_t i = 0; i < ARRAY_SIZE(a->keys); i++)
+        if (a->keys[i] != b->keys[i])
+            return COMPARE(a->keys[i], b->keys[i]);
+    return COMPARE(a->assessment->gpu->index, b->assessment->gpu->index);
+}
+
+/* Whether one job can have both. */
+static bool go_together(const struct gpu *a, const struct gpu *b)
+{
+    return text_equal(a->vendor, b->vendor);
+}
+
+/* How many GPUs that go with `lead` fit now, or with `ever` could in time. */
+static size_t count_with(const struct selection *selection, const struct gpu *lead, bool ever)
+{
+    size_t count = 0;
+    FOR_EACH(other, selection->assessments)
+        if (other->verdict == VERDICT_FITS || (ever && !verdict_is_final(other->verdict)))
+            count += go_together(lead, other->gpu);
+    return count;
+}
+
+static void pick(struct pool *pool, const struct request *request, struct selection *selection)
+{
+    ranking fitting = {0};
+    FOR_EACH(assessment, selection->assessments)
+        if (assessment->verdict == VERDICT_FITS)
+            *LIST_ADD(pool, fitting) = rank(assessment, request);
+    LIST_SORT(fitting, compare_ranked);
+
+    const struct gpu *lead = NULL;
+    size_t limit = request->listed.count > 0 ? request->listed.count : (size_t)request->max_gpus;
+    FOR_EACH(ranked, fitting) {
+        const struct gpu *gpu = ranked->assessment->gpu;
+        if (!lead && count_with(selection, gpu, false) >= selection->needed)
+            lead = gpu;
+        if (lead && go_together(lead, gpu) && selection->picked.count < limit) {
+            ranked->assessment->picked = true;
+            *LIST_ADD(pool, selection->picked) = gpu;
+        }
+    }
+}
+
+struct selection select_gpus(struct pool *pool, const gpu_list *gpus, const struct records *records,
+                             const struct request *request, const struct record *asker)
+{
+    struct selection selection = {
+        .needed = request->listed.count > 0 ? request->listed.count : (size_t)request->min_gpus,
+    };
+    record_refs ahead = find_place(pool, records, asker, &selection);
+    FOR_EACH(gpu, *gpus) {
+        struct assessment *assessment = LIST_ADD(pool, selection.assessments);
+        assessment->gpu = gpu;
+        assess(assessment, records, request, asker->parent, &ahead);
+    }
+    FOR_EACH(gpu, *gpus) {
+        size_t fitting = count_with(&selection, gpu, false);
+        size_t possible = count_with(&selection, gpu, true);
+        selection.fitting = MAX(selection.fitting, fitting);
+        selection.possible = MAX(selection.possible, possible);
+    }
+    pick(pool, request, &selection);
+
+    if (selection.picked.count > 0 || request->min_gpus == 0)
+        selection.outcome = OUTCOME_GRANTED;
+    else
+        selection.outcome = selection.possible < selection.needed ? OUTCOME_NEVER : OUTCOME_NOT_NOW;
+    return selection;
+}
