@@ -1,0 +1,149 @@
+#include "base/deadline.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/units.h"
+
+/* Vendor libraries have deep frames, and pages that are never touched cost nothing. */
+#define STACK_BYTES (2 * MIB)
+
+struct deadline_worker {
+    pthread_t thread;
+    void *state;
+    void (*release)(void *state);
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    void (*call)(void *state, void *message); /* NULL while the thread is idle */
+    void *message;
+    bool stopping; /* from then on, the thread owns all of this */
+};
+
+static void destroy(struct deadline_worker *worker)
+{
+    pthread_cond_destroy(&worker->changed);
+    pthread_mutex_destroy(&worker->lock);
+    free(worker->message);
+    free(worker);
+}
+
+/* Waits for a call. Gives false if none will come. */
+static bool await_call(struct deadline_worker *worker)
+{
+    pthread_mutex_lock(&worker->lock);
+    while (!worker->call && !worker->stopping)
+        pthread_cond_wait(&worker->changed, &worker->lock);
+    bool called = worker->call != NULL;
+    pthread_mutex_unlock(&worker->lock);
+    return called;
+}
+
+static void *serve(void *argument)
+{
+    struct deadline_worker *worker = argument;
+    while (await_call(worker)) {
+        worker->call(worker->state, worker->message);
+        pthread_mutex_lock(&worker->lock);
+        worker->call = NULL;
+        pthread_mutex_unlock(&worker->lock);
+        pthread_cond_signal(&worker->changed);
+    }
+    if (worker->release)
+        worker->release(worker->state);
+    destroy(worker);
+    return NULL;
+}
+
+/* A thread inherits its mask, and so do any that a library starts from it. */
+static int create_deaf_thread(struct deadline_worker *worker)
+{
+    sigset_t all, previous;
+    pthread_attr_t attributes;
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int code = pthread_create(&worker->thread, &attributes, serve, worker);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    return -code;
+}
+
+int deadline_start(void *state, void (*release)(void *state), struct deadline_worker **out)
+{
+    struct deadline_worker *worker = must_have(calloc(1, sizeof *worker));
+    worker->state = state;
+    worker->release = release;
+
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&worker->changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&worker->lock, NULL);
+
+    int result = create_deaf_thread(worker);
+    if (result < 0)
+        destroy(worker);
+    else
+        *out = worker;
+    return result;
+}
+
+static struct timespec time_after(clockid_t clock, int64_t timeout_ms)
+{
+    return clock_timespec(clock_read_us(clock) / 1000 + 1 + MIN(timeout_ms, INT_MAX));
+}
+
+/* Gives whether the thread is idle, which it then stays until it is called. */
+static bool await_idle(struct deadline_worker *worker, int64_t timeout_ms)
+{
+    struct timespec deadline = time_after(CLOCK_MONOTONIC, timeout_ms);
+    pthread_mutex_lock(&worker->lock);
+    for (bool in_time = timeout_ms > 0; in_time && worker->call;)
+        in_time = pthread_cond_timedwait(&worker->changed, &worker->lock, &deadline) == 0;
+    bool idle = !worker->call;
+    pthread_mutex_unlock(&worker->lock);
+    return idle;
+}
+
+int deadline_call(struct deadline_worker *worker, void (*call)(void *state, void *message),
+                  void *message, size_t size, int64_t timeout_ms)
+{
+    if (!await_idle(worker, 0))
+        return -ETIMEDOUT;
+    free(worker->message);
+    worker->message = memcpy(must_have(malloc(size)), message, size);
+
+    pthread_mutex_lock(&worker->lock);
+    worker->call = call;
+    pthread_mutex_unlock(&worker->lock);
+    pthread_cond_signal(&worker->changed);
+
+    if (!await_idle(worker, timeout_ms))
+        return -ETIMEDOUT;
+    memcpy(message, worker->message, size);
+    return 0;
+}
+
+void deadline_stop(struct deadline_worker *worker, int64_t timeout_ms)
+{
+    pthread_t thread = worker->thread;
+    pthread_mutex_lock(&worker->lock);
+    bool stuck = worker->call != NULL;
+    worker->stopping = true;
+    pthread_cond_signal(&worker->changed);
+    pthread_mutex_unlock(&worker->lock);
+
+    /* Before glibc 2.31, a join can be timed only by the wall clock. */
+    struct timespec deadline = time_after(CLOCK_REALTIME, timeout_ms);
+    if (stuck || pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+        pthread_detach(thread);
+}

@@ -1,0 +1,29 @@
+/*
+ * Calls that may never return, as into a wedged driver or a dead mount. They run on a thread that
+ * takes no signals, and their caller can walk away.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct deadline_worker;
+
+/*
+ * Starts the thread, which takes over `state`: it hands it to every call, and at last to `release`,
+ * which may be NULL. If this fails, the state is still the caller's.
+ */
+int deadline_start(void *state, void (*release)(void *state), struct deadline_worker **out);
+
+/*
+ * Runs `call` on a copy of the message, and copies that back. A call can outlive its caller's stack
+ * and pools, so the message must point into neither.
+ *
+ * Gives -ETIMEDOUT if time runs out, and from then on at once, until the stuck call has returned.
+ * The caller may look at the state only between a call that succeeded and the next.
+ */
+int deadline_call(struct deadline_worker *worker, void (*call)(void *state, void *message),
+                  void *message, size_t size, int64_t timeout_ms);
+
+/* Releases the state and ends the thread. One that is stuck is left to do so when it can. */
+void deadline_stop(struct deadline_worker *worker, int64_t timeout_ms);

@@ -1,0 +1,44 @@
+#include "node/attribute.h"
+
+#include "sys/proc.h"
+
+/* PIDs can be reused during a walk, which could then go round in a circle. */
+#define DEEPEST_TREE 1024
+
+/* `run` execs, so one process can hold several claims: nested ones, or ones on other GPUs. */
+static size_t closeness(const struct record *claim, const struct gpu *gpu)
+{
+    return 2 * claim->ancestors.count + strings_contain(&claim->gpus, gpu->uuid);
+}
+
+static const struct record *claim_held_by(const struct proc_stat *holder, const struct gpu *gpu,
+                                          const record_list *claims)
+{
+    const struct record *best = NULL;
+    FOR_EACH(claim, *claims)
+        if (!claim->foreign && claim->pid == holder->pid &&
+            claim->start_ticks == holder->start_ticks &&
+            (!best || closeness(claim, gpu) >= closeness(best, gpu)))
+            best = claim;
+    return best;
+}
+
+static const struct record *claim_above(pid_t pid, const struct gpu *gpu, const record_list *claims)
+{
+    struct proc_stat stat;
+    for (int depth = 0; depth < DEEPEST_TREE && pid > 0; depth++, pid = stat.parent) {
+        if (proc_read_stat(proc_root(), pid, &stat) < 0)
+            break;
+        const struct record *claim = claim_held_by(&stat, gpu, claims);
+        if (claim)
+            return claim;
+    }
+    return NULL;
+}
+
+void node_attribute(gpu_list *gpus, const record_list *claims)
+{
+    FOR_EACH(gpu, *gpus)
+        FOR_EACH(process, gpu->processes)
+            process->claim = claims->count > 0 ? claim_above(process->pid, gpu, claims) : NULL;
+}

@@ -1,0 +1,9 @@
+/* Command lines as they may be shown and stored. */
+#pragma once
+
+#include "base/list.h"
+
+#define COMMAND_LIMIT 1024 /* bytes */
+
+/* The words, quoted only where a shell would need it, and with "***" for each secret. */
+NEVER_NULL const char *command_text(struct pool *pool, const string_list *argv);
