@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness import ALICE, TOOLS, NvmlError, is_alive, require, wait_until
+from harness import ALICE, TOOLS, NvmlError, is_alive, require_conda, wait_until
 
 PRELUDE = """
 import json
@@ -33,7 +33,7 @@ MIB = 1 << 20
 
 
 def start_client(machine, code, **options):
-    require(any(TOOLS.glob("conda-meta/nvidia-ml-py-*")), "needs nvidia-ml-py: scripts/deps test")
+    require_conda("nvidia-ml-py")
     return machine.start(TOOLS / "bin/python", "-c", PRELUDE + textwrap.dedent(code), **options)
 
 
@@ -118,7 +118,8 @@ def test_a_list_can_grow_between_calls(machine):
     machine.sim.add_gpus()
     machine.occupy()
     machine.occupy(late=1)
-    size = "raw.nvmlDeviceGetComputeRunningProcesses_v3(gpu(0), byref(n := c_uint()), None), n.value"
+    call = "raw.nvmlDeviceGetComputeRunningProcesses_v3"
+    size = f"{call}(gpu(0), byref(needed := c_uint()), None), needed.value"
     assert ask(machine, size, size) == [7, 1, 7, 2]
 
 

@@ -44,6 +44,11 @@ def require_root() -> None:
     require(os.geteuid() == 0, "needs root")
 
 
+def require_conda(package: str) -> None:
+    installed = any(TOOLS.glob(f"conda-meta/{package}-[0-9]*.json"))
+    require(installed, f"needs conda-forge's {package}: run scripts/deps test")
+
+
 def require_tool(name: str) -> str:
     """The path of a program from conda-forge or the system."""
     path = shutil.which(name, path=f"{TOOLS}/bin:{os.environ['PATH']}:/usr/sbin:/sbin")

@@ -19,6 +19,7 @@ from harness.simulator import Simulator, Value
 ALICE = 61001
 BOB = 61002
 
+DEFAULT_DRIVER = 570
 SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|:\d+: runtime error: ")
 
 
@@ -54,8 +55,9 @@ class Machine:
         self._processes: list[Process] = []
 
     def use_driver(self, series: int | None) -> None:
-        """Switch to an older simulated driver (535, 470 or 418), or to none."""
-        self.env["LD_LIBRARY_PATH"] = str(self.programs / "sim" / str(series))
+        """Switch to another simulated driver (570, 535, 470 or 418), or to none."""
+        folder = "sim" if series == DEFAULT_DRIVER else f"sim/{series}"
+        self.env["LD_LIBRARY_PATH"] = str(self.programs / folder)
 
     def home(self, uid: int | None = None) -> Path:
         """A user's home, with the XDG folders at .config and .local/state."""
@@ -128,6 +130,17 @@ class Machine:
         process = self.start("sleep", "infinity", uid=uid)
         self.sim.attach(process.pid, gpu, **({"memory": 1024} | usage))
         return process
+
+    def pretend(self, *argv: object, children: Sequence[str] = (), **options: Any) -> list[int]:
+        """Start an idle process with exactly this command line, and a chain of descendants.
+
+        These are retitled to the texts in `children`. Returns all the PIDs, parent first.
+        """
+        env = {"PRETEND_CHILDREN": "".join(f"{title}|" for title in children)}
+        env |= options.pop("env", {})
+        process = self.start(*argv, executable=self.programs / "sim/pretend", env=env, **options)
+        wait_until(lambda: process.stdout.count("\n") > len(children), f"{argv} to start")
+        return [int(pid) for pid in process.stdout.split()]
 
     def _next_files(self) -> Path:
         return self._output / str(next(self._serial))

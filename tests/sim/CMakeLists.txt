@@ -6,6 +6,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
 
 add_library(sim-state STATIC allocate.c script.c state.c)
 target_compile_options(sim-state PRIVATE -fvisibility=hidden)
+target_include_directories(sim-state PUBLIC .)
 target_link_libraries(sim-state PUBLIC Threads::Threads)
 
 # One library for each generation of driver, since they differ in the symbols they have.
@@ -26,3 +27,5 @@ add_simulated_driver(418 418.226.00 sim/418)
 
 add_executable(gpu-load gpu_load.c)
 target_link_libraries(gpu-load PRIVATE sim-state)
+
+add_executable(pretend pretend.c)

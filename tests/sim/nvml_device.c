@@ -154,9 +154,11 @@ int nvmlDeviceGetClockInfo(sim_handle handle, unsigned clock, unsigned *mhz)
 #if DRIVER_SERIES >= 450
 int nvmlDeviceGetMigMode(sim_handle handle, unsigned *current, unsigned *pending)
 {
-    CALL call = begin_on_gpu(__func__, handle, pending ? current : NULL);
+    CALL call = begin_on_gpu(__func__, handle, current);
     if (call.status)
         return call.status;
+    if (!pending)
+        return SIM_ERROR_INVALID_ARGUMENT;
     *current = *pending = call.device->mig != 0;
     return SIM_SUCCESS;
 }

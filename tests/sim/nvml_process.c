@@ -31,9 +31,11 @@ static struct sim_process_record make_record(const struct sim_process *process)
 static int list_processes(const char *function, sim_handle handle, unsigned *count, char *records,
                           const char *kind, size_t record_size)
 {
-    CALL call = call_begin(function, handle, count && (records || !*count) ? count : NULL);
+    CALL call = call_begin(function, handle, count);
     if (call.status)
         return call.status;
+    if (!records && *count > 0)
+        return SIM_ERROR_INVALID_ARGUMENT;
 
     size_t total = 0;
     unsigned listed = 0;

@@ -1,0 +1,64 @@
+"""The nvidia-smi queries that the hardware checks make, answered through NVIDIA's bindings."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nvml
+
+
+def memory(gpu: Any) -> Any:
+    return nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2)
+
+
+GPU_FIELDS: dict[str, Callable[[Any], object]] = {
+    "index": nvml.nvmlDeviceGetIndex,
+    "uuid": nvml.nvmlDeviceGetUUID,
+    "name": nvml.nvmlDeviceGetName,
+    "driver_version": lambda _: nvml.nvmlSystemGetDriverVersion(),
+    "memory.total": lambda gpu: memory(gpu).total >> 20,
+    "memory.used": lambda gpu: memory(gpu).used >> 20,
+    "memory.free": lambda gpu: memory(gpu).free >> 20,
+    "utilization.gpu": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+    "temperature.gpu": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
+    "power.draw": lambda gpu: f"{nvml.nvmlDeviceGetPowerUsage(gpu) / 1000:.2f}",
+    "clocks.gr": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_GRAPHICS),
+    "mig.mode.current": lambda gpu: ["Disabled", "Enabled"][nvml.nvmlDeviceGetMigMode(gpu)[0]],
+    "compute_mode": lambda gpu: ["Default", "", "Prohibited", "Exclusive_Process"][
+        nvml.nvmlDeviceGetComputeMode(gpu)
+    ],
+}
+PROCESS_FIELDS: dict[str, Callable[[Any], object]] = {
+    "pid": lambda process: process.pid,
+    "used_memory": lambda process: process.usedGpuMemory >> 20,
+}
+
+
+def read(field: Callable[[Any], object], subject: Any) -> str:
+    try:
+        return str(field(subject))
+    except nvml.NVMLError:
+        return "[N/A]"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--query-gpu")
+    parser.add_argument("--query-compute-apps")
+    parser.add_argument("--id", type=int)
+    parser.add_argument("--format", choices=["csv,noheader,nounits"], required=True)
+    options = parser.parse_args()
+
+    nvml.nvmlInit()
+    indices = range(nvml.nvmlDeviceGetCount()) if options.id is None else [options.id]
+    for gpu in map(nvml.nvmlDeviceGetHandleByIndex, indices):
+        if options.query_gpu:
+            print(", ".join(read(GPU_FIELDS[name], gpu) for name in options.query_gpu.split(",")))
+            continue
+        for process in nvml.nvmlDeviceGetComputeRunningProcesses(gpu):
+            names = options.query_compute_apps.split(",")
+            print(", ".join(read(PROCESS_FIELDS[name], process) for name in names))
+
+
+if __name__ == "__main__":
+    main()
