@@ -1,6 +1,6 @@
 """gpuherd and the simulator each declare part of NVML. Both must agree with NVIDIA's nvml.h.
 
-The tests read the declarations, so a new struct or constant fails until a table here names its twin.
+These tests read the declarations: a new struct or constant fails until its twin is named here.
 """
 
 import re
@@ -98,7 +98,7 @@ def test_a_wrong_declaration_would_be_noticed(nvml_h, right, wrong):
 
 
 def test_every_function_name_is_a_real_one(nvml_h):
-    real = set(re.findall(r"DECLDIR\s+(nvml\w+)\s*\(", nvml_h.read_text()))
+    real = set(re.findall(r"DECLDIR[\w\s*]*?\b(nvml\w+)\s*\(", nvml_h.read_text()))
     symbols = subprocess.check_output(["nm", "-D", BUILD / "sim/libnvidia-ml.so.1"], text=True)
     simulated = set(re.findall(r" T (nvml\w+)", symbols))
     source = without_comments("".join(path.read_text() for path in ROOT.glob("src/gpu/*.c")))

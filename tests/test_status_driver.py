@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NvmlError, require
+from harness import NvmlError
 
 
 def assert_reports_no_gpus(machine):
@@ -17,15 +17,33 @@ def assert_reports_no_gpus(machine):
     assert "driver" in (table.stdout + table.stderr).lower()
 
 
+@pytest.mark.skipif(
+    bool(ctypes.util.find_library("nvidia-ml")), reason="a real driver is installed"
+)
 def test_no_library_means_no_gpus(machine):
-    require(not ctypes.util.find_library("nvidia-ml"), "needs a machine with no NVIDIA driver")
     machine.use_driver(None)
     assert_reports_no_gpus(machine)
 
 
-def test_a_library_whose_kernel_module_is_not_loaded_is_explained(machine):
+def unload_kernel_module(machine, card_vendor):
+    card = machine.work / "sys/bus/pci/devices/0000:10:00.0"
+    card.mkdir(parents=True)
+    (card / "vendor").write_text(f"{card_vendor:#x}\n")
+    (card / "class").write_text("0x030200\n")
+    (machine.work / "proc").symlink_to("/proc")
+    machine.env["GPUHERD_SYSROOT"] = str(machine.work)
     machine.sim.fault("nvmlInit", error=NvmlError.DRIVER_NOT_LOADED)
+
+
+def test_the_library_alone_on_a_node_without_a_card_means_no_gpus(machine):
+    unload_kernel_module(machine, card_vendor=0x8086)
+    assert_reports_no_gpus(machine)
+
+
+def test_a_card_without_its_kernel_module_is_a_broken_driver(machine):
+    unload_kernel_module(machine, card_vendor=0x10DE)
     result = machine.run("status")
+    assert result.returncode == 1
     assert "not loaded" in result.stderr.lower()
 
 
@@ -88,12 +106,11 @@ def test_a_hung_driver_is_given_up_on(machine, call):
     machine.sim.fault(call, hang=True)
     result = machine.run("status", "--driver-timeout", "200ms", timeout=9)
     assert result.returncode == 1, result
-    assert "driver" in result.stderr
-    assert "--driver-timeout" in result.stderr
+    assert [word for word in ("driver", "hung", "reboot") if word not in result.stderr] == []
 
 
-def test_a_driver_that_hangs_on_shutdown_does_not_hold_up_the_answer(machine):
+def test_a_driver_that_hangs_on_shutdown_does_not_lose_the_answer(machine):
     machine.sim.add_gpus()
     machine.sim.fault("nvmlShutdown", hang=True)
-    result = machine.run("status", "--json", "--driver-timeout", "3")
+    result = machine.run("status", "--json", "--driver-timeout", "1")
     assert result.json()["gpus"][0]["state"] == "idle"
