@@ -8,7 +8,7 @@
 #include "base/reading.h"
 
 #define JSON_SCHEMA 1
-#define AUTO_JSON json_auto_t
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
 
 /* An object that holds "schema", as every document does. */
 json_t *json_document(void);
