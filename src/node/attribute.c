@@ -1,9 +1,6 @@
 #include "node/attribute.h"
 
-#include "sys/proc.h"
-
-/* PIDs can be reused during a walk, which could then go round in a circle. */
-#define DEEPEST_TREE 1024
+#include "node/ancestry.h"
 
 /* `run` execs, so one process can hold several claims: nested ones, or ones on other GPUs. */
 static size_t closeness(const struct record *claim, const struct gpu *gpu)
@@ -25,11 +22,8 @@ static const struct record *claim_held_by(const struct proc_stat *holder, const 
 
 static const struct record *claim_above(pid_t pid, const struct gpu *gpu, const record_list *claims)
 {
-    struct proc_stat stat;
-    for (int depth = 0; depth < DEEPEST_TREE && pid > 0; depth++, pid = stat.parent) {
-        if (proc_read_stat(proc_root(), pid, &stat) < 0)
-            break;
-        const struct record *claim = claim_held_by(&stat, gpu, claims);
+    for (struct ancestry walk = {.next = pid}; ancestry_step(&walk);) {
+        const struct record *claim = claim_held_by(&walk.stat, gpu, claims);
         if (claim)
             return claim;
     }

@@ -1,0 +1,12 @@
+/* The snapshot of this machine. */
+#pragma once
+
+#include "gpu/gpu.h"
+#include "types/snapshot.h"
+
+/*
+ * Reads the ledger and every detail of the GPUs, and joins them to their processes. A NULL driver
+ * gives no GPUs. The snapshot points into `records`, and both live in the pool.
+ */
+int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out,
+              struct records *records, struct error *err);

@@ -1,0 +1,20 @@
+/* What a model server serves, as its command line and environment tell it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/list.h"
+
+struct model_server {
+    const char *kind;    /* "vllm", "llama.cpp" and so on; NULL if the process is no known server */
+    const char *model;   /* as it was given; NULL if none was, as for a router */
+    string_list aliases; /* its served names, and its file's base name */
+    int port;            /* 0 if unknown */
+};
+
+/* The command line alone decides this, so a caller can spare itself reading the environment. */
+bool model_is_server(const string_list *argv);
+
+/* `environment` holds "NAME=value" words, and may be empty. Secrets are masked. */
+struct model_server model_detect(struct pool *pool, const string_list *argv,
+                                 const string_list *environment);
