@@ -9,13 +9,19 @@ function(light_library name package)
 endfunction()
 
 light_library(jansson jansson)
-light_library(inih inih)
 pkg_check_modules(SMARTCOLS REQUIRED IMPORTED_TARGET smartcols)
 
 # One archive of everything but main(): a program, or a test, takes the objects that it uses.
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "main\\.c$")
 add_library(herd STATIC ${sources})
-target_include_directories(herd PUBLIC .)
+# Not -I: sys/file.h and sys/user.h must not hide the system's headers of the same names.
+target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(herd PUBLIC GPUHERD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(herd PUBLIC jansson inih PkgConfig::SMARTCOLS Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(herd PUBLIC jansson PkgConfig::SMARTCOLS Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(gpuherd cli/main.c)
+target_link_libraries(gpuherd PRIVATE herd)
+set_target_properties(gpuherd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_custom_command(TARGET gpuherd POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink gpuherd ${PROJECT_BINARY_DIR}/with-gpu)

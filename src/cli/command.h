@@ -1,0 +1,56 @@
+/* What a command is. Its option tables drive flags, variables, config and --help alike. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum option_type {
+    OPTION_SWITCH,
+    OPTION_TEXT,
+    OPTION_TEXTS, /* may be repeated */
+    OPTION_CHOICE,
+    OPTION_INTEGER,
+    OPTION_SIZE,
+    OPTION_DURATION,
+};
+
+/* A table of these ends with one that has no name. */
+struct option_spec {
+    const char *name;
+    char letter;
+    enum option_type type;
+    const char *value_name; /* of a choice: its words, joined by '|' */
+    const char *help;
+    const char *fallback; /* the default, as it would be typed */
+    int64_t min, max;     /* of an integer; a size or duration with a `min` may not be zero */
+};
+
+enum operands {
+    OPERANDS_NONE,
+    OPERANDS_ONE_AT_MOST,
+    OPERANDS_COMMAND, /* options end at its first word, and failures exit with 125 */
+};
+
+struct args;
+
+struct command {
+    const char *name;
+    const char *usage; /* what follows the name */
+    const char *summary;
+    const struct option_spec *options[4];
+    enum operands operands;
+    int (*main)(const struct args *args);
+};
+
+extern const struct command run_command, status_command;
+
+/* Every command, and then NULL. */
+extern const struct command *const commands[];
+
+const struct command *command_find(const char *name);
+
+/* Prints the error, and returns the command's exit code for a failure or for bad usage. */
+int command_fail(const struct command *command, const struct error *err);
+int command_misused(const struct command *command, const struct error *err);

@@ -1,0 +1,69 @@
+#include "base/log.h"
+#include "cli/dispatch.h"
+#include "cli/shared_options.h"
+#include "policy/command.h"
+#include "run/acquire.h"
+#include "sys/program.h"
+
+static const struct option_spec options[] = {
+    {"dry-run", .help = "Say what would be picked and why, and run nothing"},
+    {"json", .help = "With --dry-run or --status, print JSON"},
+    {"status", .help = "The same as `gpuherd status`"},
+    {0},
+};
+
+static int show_status(const struct args *args)
+{
+    char *words[3] = {0};
+    size_t count = 0;
+    if (args_flag(args, "json"))
+        words[count++] = "--json";
+    if (args_layer(args, "driver-timeout") == LAYER_FLAG)
+        words[count++] =
+            pool_printf(args->pool, "--driver-timeout=%s", args_text(args, "driver-timeout"));
+    return dispatch(&status_command, words);
+}
+
+static int check_usage(const struct args *args, struct error *err)
+{
+    if (args->operands.count == 0)
+        return error_say(err, EINVAL, "run needs a command, as in `gpuherd run python train.py`");
+    if (args_layer(args, "json") == LAYER_FLAG)
+        return error_say(err, EINVAL, "--json needs --dry-run or --status");
+    return 0;
+}
+
+static int run_main(const struct args *args)
+{
+    if (args_flag(args, "status"))
+        return show_status(args);
+    struct error err;
+    struct wish wish;
+    if (wish_from_args(args, &wish, &err) < 0)
+        return command_misused(args->command, &err);
+    if (args_flag(args, "dry-run"))
+        return acquire_dry_run(&wish, args_flag(args, "json"));
+    if (check_usage(args, &err) < 0)
+        return command_misused(args->command, &err);
+
+    char **argv = strings_to_argv(args->pool, &args->operands);
+    wish.command = command_text(args->pool, &args->operands);
+    AUTO_SEEKER struct seeker seeker = {0};
+    int exit_code = acquire_gpus(&seeker, &wish, argv[0]);
+    if (exit_code != 0)
+        return exit_code;
+    acquire_enter(&seeker);
+
+    int result = program_exec(argv, &err);
+    log_say("%s", err.text);
+    return program_exit_code(result);
+}
+
+const struct command run_command = {
+    .name = "run",
+    .usage = "[options] [--] COMMAND...",
+    .summary = "Run a command on GPUs that fit, or queue it",
+    .options = {selection_options, options, driver_options},
+    .operands = OPERANDS_COMMAND,
+    .main = run_main,
+};

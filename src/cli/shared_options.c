@@ -1,0 +1,153 @@
+#include "cli/shared_options.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#define GPU_LIMIT 1024
+
+const struct option_spec driver_options[] = {
+    {"driver-timeout", 0, OPTION_DURATION, "DUR",
+     "Give up on a GPU driver that is silent this long", .fallback = "10s", .min = 1},
+    {0},
+};
+
+const struct option_spec selection_options[] = {
+    {"num-gpus", 'n', OPTION_INTEGER, "N", "Exactly this many GPUs", .max = GPU_LIMIT},
+    {"min-gpus", 0, OPTION_INTEGER, "N", "At least this many; with 0, go on even if none fits",
+     .fallback = "1", .max = GPU_LIMIT},
+    {"max-gpus", 0, OPTION_INTEGER, "N", "Take up to this many (default: the minimum)",
+     .max = GPU_LIMIT},
+    {"gpu", 0, OPTION_TEXT, "LIST", .help = "Exactly these indices or UUIDs, in this order"},
+    {"memory", 'm', OPTION_SIZE, "SIZE",
+     "Claim only this much of each GPU, so that jobs can share it", .min = 1},
+    {"min-memory", 0, OPTION_SIZE, "SIZE", "Only GPUs with this much available", .fallback = "2G"},
+    {"require-idle", .help = "Only GPUs that nobody uses"},
+    {"max-util", 0, OPTION_INTEGER, "PCT", "Only GPUs that are at most this busy",
+     .fallback = "100", .max = 100},
+    {"gpu-type", 0, OPTION_TEXT, "TEXT", .help = "Prefer GPUs whose name contains this"},
+    {"strict", .help = "Accept no GPU of another type"},
+    {"policy", 0, OPTION_CHOICE, "idle-first|most-free|pack",
+     "Which of the GPUs that fit come first", .fallback = "idle-first"},
+    {"wait", .help = "Join the queue if nothing fits now"},
+    {"timeout", 0, OPTION_DURATION, "DUR", .help = "Wait, but no longer than this"},
+    {"poll-interval", 0, OPTION_DURATION, "DUR",
+     "While waiting, how often to see whether programs without a claim have ended",
+     .fallback = "1s", .min = 1},
+    {"quiet", 'q', .help = "Print only errors"},
+    {0},
+};
+
+/* A number of GPUs, and what gave it. */
+struct count {
+    int value;
+    enum layer layer;
+    const char *option;
+};
+
+static struct count count_from(const struct args *args, const char *option)
+{
+    return (struct count){(int)args_number(args, option), args_layer(args, option), option};
+}
+
+static int conflict(struct count a, struct count b, struct error *err)
+{
+    return error_say(err, EINVAL, "--%s asks for %d GPU%s, but --%s for %d", a.option, a.value,
+                     text_plural((size_t)a.value), b.option, b.value);
+}
+
+/* Two options that disagree are an error within one layer. Otherwise the higher layer wins. */
+static int settle_counts(const struct args *args, struct count *min, struct count *max,
+                         struct error *err)
+{
+    struct count exact = count_from(args, "num-gpus");
+    *min = count_from(args, "min-gpus");
+    *max = count_from(args, "max-gpus");
+    struct count *bounds[] = {min, max};
+    for (size_t i = 0; i < ARRAY_SIZE(bounds) && exact.layer > LAYER_DEFAULT; i++) {
+        if (bounds[i]->layer == exact.layer && bounds[i]->value != exact.value)
+            return conflict(exact, *bounds[i], err);
+        if (bounds[i]->layer < exact.layer)
+            *bounds[i] = exact;
+    }
+    if (max->layer == LAYER_DEFAULT)
+        max->value = MAX(min->value, 1);
+    if (min->value > max->value && min->layer == max->layer)
+        return conflict(*min, *max, err);
+    if (min->value > max->value && min->layer > max->layer)
+        *max = *min;
+    if (min->value > max->value)
+        *min = *max;
+    return 0;
+}
+
+static int settle_list(const struct args *args, struct count min, struct count max,
+                       struct wish *wish, struct error *err)
+{
+    const char *text = args_text(args, "gpu");
+    if (!text)
+        return 0;
+    string_list names = strings_split(args->pool, text, ",");
+    if (strings_contain(&names, ""))
+        return error_say(err, EINVAL, "--gpu: '%.80s' has an empty entry", text);
+    struct count listed = {(int)names.count, args_layer(args, "gpu"), "gpu"};
+    const struct count *broken = NULL;
+    if (listed.value < min.value && min.layer >= listed.layer)
+        broken = &min;
+    if (listed.value > max.value && max.layer >= listed.layer)
+        broken = &max;
+    if (broken)
+        return broken->layer == listed.layer ? conflict(listed, *broken, err) : 0;
+
+    wish->gpu_names = names;
+    wish->request.min_gpus = min.value == 0 ? 0 : listed.value;
+    wish->request.max_gpus = listed.value;
+    return 0;
+}
+
+static void read_demand(const struct args *args, struct wish *wish)
+{
+    struct demand demand = {
+        .claim_bytes = args_number(args, "memory"),
+        .available_bytes = args_number(args, "min-memory"),
+        .max_util_pct = (int)args_number(args, "max-util"),
+        .require_idle = args_flag(args, "require-idle"),
+    };
+    /* --memory replaces a minimum from any lower layer, such as the default. */
+    if (args_layer(args, "min-memory") < args_layer(args, "memory"))
+        demand.available_bytes = 0;
+    demand.available_bytes = MAX(demand.available_bytes, demand.claim_bytes);
+    wish->request.demand = demand;
+    wish->memory_by_default =
+        demand.claim_bytes == WHOLE_GPU && args_layer(args, "min-memory") == LAYER_DEFAULT;
+}
+
+static void read_patience(const struct args *args, struct wish *wish)
+{
+    enum layer timeout = args_layer(args, "timeout");
+    bool implied = timeout > LAYER_DEFAULT && timeout > args_lookup(args, "wait")->layer;
+    wish->wait = implied || args_flag(args, "wait");
+    wish->timeout_ms = timeout > LAYER_DEFAULT ? args_number(args, "timeout") : NO_DEADLINE;
+    wish->poll_interval_ms = args_number(args, "poll-interval");
+    wish->driver_timeout_ms = args_number(args, "driver-timeout");
+}
+
+int wish_from_args(const struct args *args, struct wish *out, struct error *err)
+{
+    struct count min, max;
+    int result = settle_counts(args, &min, &max, err);
+    if (result < 0)
+        return result;
+    *out = (struct wish){.quiet = args_flag(args, "quiet")};
+    out->request = (struct request){
+        .min_gpus = min.value,
+        .max_gpus = max.value,
+        .policy = (enum policy)args_number(args, "policy"),
+        .gpu_type = args_text(args, "gpu-type"),
+        .strict = args_flag(args, "strict"),
+    };
+    if (out->request.strict && !out->request.gpu_type && args_layer(args, "strict") == LAYER_FLAG)
+        return error_say(err, EINVAL, "--strict needs --gpu-type");
+    read_demand(args, out);
+    read_patience(args, out);
+    return settle_list(args, min, max, out, err);
+}

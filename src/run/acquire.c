@@ -1,0 +1,147 @@
+#include "run/acquire.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "gpu/visible.h"
+#include "run/wait.h"
+#include "sys/program.h"
+#include "view/selection.h"
+
+static int fail(const struct error *err, int exit_code)
+{
+    log_say("%s", err->text);
+    return exit_code;
+}
+
+static int exit_code_of(enum outcome outcome)
+{
+    if (outcome == OUTCOME_GRANTED)
+        return 0;
+    return outcome == OUTCOME_NEVER ? EXIT_WRAPPER_FAILED : EXIT_NOT_NOW;
+}
+
+static int refuse(struct seeker *seeker, int64_t waited_ms)
+{
+    struct pool *pool = &seeker->look_pool;
+    const struct selection *selection = &seeker->selection;
+    bool curable = selection->outcome == OUTCOME_NOT_NOW;
+    bool timed_out = curable && seeker->wish->wait;
+    const char *shortfall = selection_shortfall(pool, selection);
+    if (timed_out)
+        log_say("timed out after %s: the job %s", duration_text(waited_ms).text, shortfall);
+    else
+        log_say("the job %s", shortfall);
+
+    string_list reasons = selection_reasons(pool, &seeker->request, selection);
+    FOR_EACH(reason, reasons)
+        log_detail("%s", *reason);
+    if (curable)
+        log_say("see `gpuherd status`%s", timed_out ? "" : ", or add --wait to join the queue");
+    else
+        log_say("see `gpuherd status`, and ask for less: --wait would not help");
+    return timed_out ? EXIT_TIMED_OUT : exit_code_of(selection->outcome);
+}
+
+static void warn_of_company(struct seeker *seeker)
+{
+    FOR_EACH(assessment, seeker->selection.assessments) {
+        const struct gpu *gpu = assessment->gpu;
+        if (assessment->picked && assessment->room.state == GPU_BUSY && !seeker->ticket.parent)
+            log_warn("GPU %d is busy: programs without a claim use %s of it; --require-idle avoids "
+                     "such GPUs",
+                     gpu->index, size_text((int64_t)gpu->used_bytes.value).text);
+    }
+}
+
+static void announce(struct seeker *seeker, int64_t waited_ms)
+{
+    struct pool *pool = &seeker->look_pool;
+    if (!seeker->claimed) {
+        log_say("%s",
+                seeker->request.max_gpus ? "no GPU fits, so going on with none" : "using no GPU");
+        return;
+    }
+    warn_of_company(seeker);
+    const gpu_refs *picked = &seeker->selection.picked;
+    int64_t bytes = seeker->request.demand.claim_bytes;
+    const char *share = pool_printf(pool, "%s %s ", size_text(bytes).text,
+                                    picked->count == 1 ? "of" : "of each of");
+    const char *after = pool_printf(pool, " after waiting %s", duration_text(waited_ms).text);
+    log_say("claimed %s%s%s", bytes == WHOLE_GPU ? "" : share, selection_gpu_names(pool, picked),
+            waited_ms > 0 ? after : "");
+}
+
+int acquire_gpus(struct seeker *seeker, const struct wish *wish, const char *program)
+{
+    struct error err;
+    if (seeker_open(seeker, wish, &err) < 0 || seeker_try(seeker, &err) < 0)
+        return fail(&err, EXIT_WRAPPER_FAILED);
+    if (!wish->quiet)
+        ledger_warn(&seeker->records);
+
+    int64_t waited_ms = 0;
+    if (wish->wait && seeker->selection.outcome == OUTCOME_NOT_NOW) {
+        int result = program ? program_check(program, &err) : 0;
+        if (result < 0)
+            return fail(&err, program_exit_code(result));
+        int64_t started_ms = clock_now_ms();
+        if (wait_in_queue(seeker, &err) < 0)
+            return fail(&err, EXIT_WRAPPER_FAILED);
+        waited_ms = clock_now_ms() - started_ms;
+    }
+    if (seeker->selection.outcome != OUTCOME_GRANTED)
+        return refuse(seeker, waited_ms);
+    if (!wish->quiet)
+        announce(seeker, waited_ms);
+    return 0;
+}
+
+void acquire_enter(struct seeker *seeker)
+{
+    string_list changes = gpu_environment(&seeker->pool, &seeker->gpus, &seeker->selection.picked);
+    program_change_environment(&changes);
+    if (seeker->claimed)
+        setenv(CLAIM_VARIABLE, seeker->ticket.id, 1);
+    seeker_close(seeker);
+}
+
+static void print_dry_run(struct seeker *seeker, const string_list *environment)
+{
+    struct pool *pool = &seeker->look_pool;
+    const struct selection *selection = &seeker->selection;
+    if (selection->outcome != OUTCOME_GRANTED)
+        printf("The job %s.\n", selection_shortfall(pool, selection));
+    else
+        printf("Would pick %s: %s\n",
+               selection->picked.count ? selection_gpu_names(pool, &selection->picked) : "no GPU",
+               environment->items[0]);
+    FOR_EACH(assessment, selection->assessments) {
+        const char *reason = selection_reason(pool, &seeker->request, assessment);
+        printf("%c GPU %d: %s\n", assessment->picked ? '*' : ' ', assessment->gpu->index,
+               text_printable(pool, reason));
+    }
+}
+
+int acquire_dry_run(const struct wish *wish, bool json)
+{
+    struct error err;
+    AUTO_SEEKER struct seeker seeker = {0};
+    if (seeker_open(&seeker, wish, &err) < 0 || seeker_look(&seeker, &err) < 0)
+        return fail(&err, EXIT_WRAPPER_FAILED);
+    ledger_warn(&seeker.records);
+
+    const struct selection *selection = &seeker.selection;
+    string_list environment = gpu_environment(&seeker.pool, &seeker.gpus, &selection->picked);
+    if (json) {
+        const char *visible = NULL;
+        FOR_EACH(change, environment)
+            if (!visible && selection->outcome == OUTCOME_GRANTED)
+                visible = text_after(*change, "CUDA_VISIBLE_DEVICES=");
+        AUTO_JSON json_t *document = selection_json(&seeker.request, selection, visible);
+        json_print(document, stdout);
+    } else {
+        print_dry_run(&seeker, &environment);
+    }
+    return exit_code_of(selection->outcome);
+}

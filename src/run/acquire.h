@@ -1,0 +1,16 @@
+/* From a wish to a claim, or to an explanation. Each returns the exit code that it calls for. */
+#pragma once
+
+#include "run/seeker.h"
+
+/*
+ * Claims GPUs, after a wait if need be. Nobody should wait for hours to learn of a typing error,
+ * so a `program` that is not NULL is looked for first.
+ */
+int acquire_gpus(struct seeker *seeker, const struct wish *wish, const char *program);
+
+/* Prints what would be picked, and why the rest would not. */
+int acquire_dry_run(const struct wish *wish, bool json);
+
+/* Changes the environment to that of the claim's command, and closes the seeker. */
+void acquire_enter(struct seeker *seeker);

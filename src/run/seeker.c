@@ -1,0 +1,228 @@
+#include "run/seeker.h"
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "gpu/visible.h"
+#include "ledger/bell.h"
+#include "node/attribute.h"
+#include "policy/lineage.h"
+
+int seeker_read_gpus(struct seeker *seeker, struct error *err)
+{
+    if (!seeker->driver)
+        return 0;
+    pool_clear(&seeker->gpu_pool);
+    seeker->gpus = (gpu_list){0};
+    return gpu_read(seeker->driver, seeker->details, &seeker->gpu_pool, &seeker->gpus, err);
+}
+
+int seeker_open(struct seeker *seeker, const struct wish *wish, struct error *err)
+{
+    const struct request *request = &wish->request;
+    *seeker = (struct seeker){
+        .wish = wish,
+        .ticket = {.kind = RECORD_WAITER, .command = wish->command},
+        .ticket_fd = -1,
+        .bell = -1,
+        .details =
+            (request->gpu_type ? GPU_NAME : 0) | (request->demand.max_util_pct < 100 ? GPU_USE : 0),
+    };
+    seeker->ticket.id = ledger_new_id(&seeker->pool);
+    ledger_bind_to_self(&seeker->ticket);
+
+    int result = gpu_open(wish->driver_timeout_ms, &seeker->driver, err);
+    if (result == 0)
+        result = seeker_read_gpus(seeker, err);
+    if (result == 0 || request->min_gpus > 0)
+        return result;
+    if (result != -ENODEV)
+        log_warn("%s", err->text);
+    gpu_close(&seeker->driver);
+    return 0;
+}
+
+static void leave_queue(struct seeker *seeker)
+{
+    struct error err;
+    if (seeker->ticket_fd >= 0 && ledger_remove(&seeker->ticket, &err) < 0)
+        log_warn("%s", err.text);
+    close_fd(&seeker->ticket_fd);
+    close_fd(&seeker->bell);
+}
+
+void seeker_close(struct seeker *seeker)
+{
+    if (!seeker->wish)
+        return;
+    if (seeker->ticket_fd >= 0) {
+        leave_queue(seeker);
+        bell_ring_waiters(&seeker->records, seeker->ticket.id);
+    }
+    gpu_close(&seeker->driver);
+    pool_clear(&seeker->look_pool);
+    pool_clear(&seeker->gpu_pool);
+    pool_clear(&seeker->pool);
+    seeker->wish = NULL;
+}
+
+const struct record *seeker_in_queue(const struct seeker *seeker)
+{
+    return record_find(&seeker->records.waiters, seeker->ticket.id);
+}
+
+static int find_listed(struct seeker *seeker, struct error *err)
+{
+    gpu_refs *listed = &seeker->request.listed;
+    for (size_t i = 0; seeker->driver && i < seeker->wish->gpu_names.count; i++) {
+        const struct gpu *gpu = NULL;
+        int result = gpu_find(&seeker->gpus, seeker->wish->gpu_names.items[i], &gpu, err);
+        if (result < 0)
+            return error_wrap(err, result, "--gpu");
+        FOR_EACH(earlier, *listed)
+            if (*earlier == gpu)
+                return error_say(err, EINVAL, "--gpu names GPU %d twice", gpu->index);
+        *LIST_ADD(&seeker->look_pool, *listed) = gpu;
+    }
+    return 0;
+}
+
+/* The ticket follows the ledger until it is written there, and from then on stays as it is. */
+static void update_ticket(struct seeker *seeker)
+{
+    struct record *ticket = &seeker->ticket;
+    if (seeker->ticket_fd < 0) {
+        ticket->since_us = clock_now_us();
+        ticket->ancestors = (string_list){0};
+        string_list ancestors =
+            lineage_beneath(&seeker->look_pool, &seeker->records, getenv(CLAIM_VARIABLE));
+        FOR_EACH(id, ancestors)
+            strings_add(&seeker->pool, &ticket->ancestors, pool_strdup(&seeker->pool, *id));
+    }
+    lineage_link(&seeker->records.claims, ticket);
+}
+
+static bool divides_a_share(const struct record *ticket)
+{
+    return ticket->parent && ticket->parent->demand.claim_bytes != WHOLE_GPU;
+}
+
+int seeker_decide(struct seeker *seeker, struct error *err)
+{
+    struct pool *pool = &seeker->look_pool;
+    struct request *request = &seeker->request;
+    update_ticket(seeker);
+    *request = seeker->wish->request;
+    request->inherited = gpu_inherited(pool, &seeker->gpus, &request->inherited_bound);
+    if (seeker->wish->memory_by_default && divides_a_share(&seeker->ticket))
+        request->demand.available_bytes = 0; /* the share may be less than the default */
+    int result = find_listed(seeker, err);
+    if (result < 0)
+        return result;
+
+    const struct record *queued = seeker_in_queue(seeker);
+    node_attribute(&seeker->gpus, &seeker->records.claims);
+    seeker->selection = select_gpus(pool, &seeker->gpus, &seeker->records, request,
+                                    queued ? queued : &seeker->ticket);
+    return 0;
+}
+
+static void forget_look(struct seeker *seeker)
+{
+    pool_clear(&seeker->look_pool);
+    seeker->records = (struct records){0};
+    seeker->selection = (struct selection){.outcome = OUTCOME_NOT_NOW};
+}
+
+/* Whether use must be read, to tell which GPUs a waiter with --max-util could take. */
+static bool lacks_use(const struct seeker *seeker)
+{
+    FOR_EACH(waiter, seeker->records.waiters)
+        if (waiter->demand.max_util_pct < 100)
+            return !(seeker->details & GPU_USE);
+    return false;
+}
+
+int seeker_look(struct seeker *seeker, struct error *err)
+{
+    forget_look(seeker);
+    int result = ledger_read(&seeker->look_pool, &seeker->records, err);
+    if (result == 0 && lacks_use(seeker)) {
+        seeker->details |= GPU_USE;
+        result = seeker_read_gpus(seeker, err);
+    }
+    return result < 0 ? result : seeker_decide(seeker, err);
+}
+
+static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
+{
+    struct record record = seeker->ticket;
+    record.kind = RECORD_CLAIM;
+    record.since_us = clock_now_us();
+    record.demand = seeker->request.demand;
+    if (record.demand.claim_bytes == WHOLE_GPU && divides_a_share(&record))
+        record.demand.claim_bytes = record.parent->demand.claim_bytes;
+    FOR_EACH(gpu, seeker->selection.picked)
+        strings_add(&seeker->look_pool, &record.gpus, (*gpu)->uuid);
+
+    int held = ledger_add(lock, &record, err); /* stays open, through exec, to the very end */
+    if (held < 0)
+        return held;
+    seeker->claimed = true;
+    leave_queue(seeker);
+    ledger_unlock(lock);
+    bell_ring_waiters(&seeker->records, record.id);
+    return 0;
+}
+
+static int join_queue(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
+{
+    struct record record = seeker->ticket;
+    record.demand = seeker->request.demand;
+    record.min_gpus = (int)seeker->selection.needed;
+    FOR_EACH(assessment, seeker->selection.assessments)
+        if (!verdict_is_final(assessment->verdict) && assessment->gpu->uuid)
+            strings_add(&seeker->look_pool, &record.gpus, assessment->gpu->uuid);
+
+    if (seeker->bell < 0)
+        seeker->bell = bell_open(record.id);
+    if (seeker->bell < 0)
+        return error_set(err, -seeker->bell, "cannot open a socket to be woken by");
+    int held = ledger_add(lock, &record, err);
+    if (held < 0)
+        return held;
+    close_fd(&seeker->ticket_fd); /* of an earlier record, if the ledger was deleted */
+    seeker->ticket_fd = held;
+    return 0;
+}
+
+static int lock_and_read(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
+{
+    forget_look(seeker);
+    int result = ledger_lock(&seeker->look_pool, lock, err);
+    if (result == 0)
+        seeker->records = lock->records;
+    return result;
+}
+
+int seeker_try(struct seeker *seeker, struct error *err)
+{
+    AUTO_UNLOCK struct ledger_lock lock = {0};
+    int result = lock_and_read(seeker, &lock, err);
+    if (result == 0 && lacks_use(seeker)) {
+        ledger_unlock(&lock); /* the lock never spans a call to the driver */
+        seeker->details |= GPU_USE;
+        result = seeker_read_gpus(seeker, err);
+        if (result == 0)
+            result = lock_and_read(seeker, &lock, err);
+    }
+    if (result == 0)
+        result = seeker_decide(seeker, err);
+    if (result < 0)
+        return result;
+
+    if (seeker->selection.picked.count > 0)
+        return claim(seeker, &lock, err);
+    bool may_wait = seeker->wish->wait && seeker->selection.outcome == OUTCOME_NOT_NOW;
+    return may_wait && !seeker_in_queue(seeker) ? join_queue(seeker, &lock, err) : 0;
+}

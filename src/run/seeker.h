@@ -1,0 +1,62 @@
+/* One request on its way to a claim. */
+#pragma once
+
+#include "gpu/gpu.h"
+#include "ledger/ledger.h"
+#include "policy/select.h"
+
+#define CLAIM_VARIABLE "GPUHERD_CLAIM"
+
+/* A request as the user put it, before anything is known of the machine. */
+struct wish {
+    struct request request; /* without its lists of GPUs */
+    string_list gpu_names;  /* from --gpu */
+    bool memory_by_default; /* the user named no amount */
+    const char *command;
+
+    bool wait, quiet;
+    int64_t timeout_ms; /* or NO_DEADLINE */
+    int64_t poll_interval_ms, driver_timeout_ms;
+};
+
+struct seeker {
+    const struct wish *wish;
+    struct pool pool;
+    struct record ticket; /* its place in the queue, and the pattern of its claim */
+    int ticket_fd, bell;  /* open while it waits */
+    bool claimed;
+
+    /* The last reading of the GPUs. */
+    struct gpu_driver *driver;
+    unsigned details;
+    struct pool gpu_pool;
+    gpu_list gpus;
+
+    /* The last reading of the ledger, and the decision made from both. */
+    struct pool look_pool;
+    struct records records;
+    struct request request;
+    struct selection selection;
+};
+
+#define AUTO_SEEKER __attribute__((cleanup(seeker_close)))
+
+/* Starts the driver and reads the GPUs. The seeker needs closing even if this fails. */
+int seeker_open(struct seeker *seeker, const struct wish *wish, struct error *err);
+
+/* Leaves the queue and the driver. A claim stays for as long as the process. */
+void seeker_close(struct seeker *seeker);
+
+int seeker_read_gpus(struct seeker *seeker, struct error *err);
+
+/* Decides from the last readings. */
+int seeker_decide(struct seeker *seeker, struct error *err);
+
+/* Reads the ledger and decides, changing nothing. */
+int seeker_look(struct seeker *seeker, struct error *err);
+
+/* Decides under the lock: claims what was picked, or else joins the queue if it may wait. */
+int seeker_try(struct seeker *seeker, struct error *err);
+
+/* Its own record in the last reading of the ledger, or NULL if it is not in the queue. */
+const struct record *seeker_in_queue(const struct seeker *seeker);

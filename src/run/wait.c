@@ -1,0 +1,126 @@
+#include "run/wait.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "ledger/bell.h"
+#include "policy/queue.h"
+#include "run/progress.h"
+
+/* A driver can go on listing a process's memory for a moment after the process has ended. */
+#define SECOND_LOOK_MS 50
+
+/* How often a waiter that is behind another looks whether that one has been stopped. */
+#define BEHIND_LOOK_MS 1000
+#define BEHIND_LOOK_LIMIT_MS 120000
+
+/* What to do after a look at the ledger. */
+struct plan {
+    bool behind; /* somebody ahead could use all that it could: the driver has no news for it */
+    record_refs watched;
+    int64_t interval_ms;
+};
+
+static bool is_behind(struct pool *pool, const struct records *records, const struct record *self)
+{
+    record_refs order = queue_order(pool, records, NULL);
+    for (size_t i = 0; i < order.count && order.items[i] != self; i++)
+        if (queue_covers(order.items[i], self))
+            return true;
+    return false;
+}
+
+static struct plan make_plan(struct seeker *seeker)
+{
+    struct pool *pool = &seeker->look_pool;
+    const struct records *records = &seeker->records;
+    const struct record *self = seeker_in_queue(seeker);
+    struct plan plan = {.interval_ms = seeker->wish->poll_interval_ms};
+    if (!self)
+        return plan;
+    plan.behind = is_behind(pool, records, self);
+
+    struct watch_duty own = {0};
+    watch_duties duties = queue_duties(pool, &records->waiters);
+    FOR_EACH(duty, duties) {
+        if (duty->waiter == self)
+            own = *duty;
+        else if (!duty->predecessor)
+            *LIST_ADD(pool, plan.watched) = duty->waiter;
+    }
+    if (duty_is_alert(&own)) {
+        FOR_EACH(claim, records->claims)
+            *LIST_ADD(pool, plan.watched) = claim;
+    } else {
+        plan.watched.count = 0;
+        *LIST_ADD(pool, plan.watched) = own.predecessor;
+    }
+
+    /* A look reads every record, so the far end of a long queue looks seldom. */
+    int64_t thrifty_ms = (int64_t)(own.depth * records->waiters.count);
+    if (plan.behind)
+        plan.interval_ms = MIN(MAX(BEHIND_LOOK_MS, thrifty_ms), BEHIND_LOOK_LIMIT_MS);
+    return plan;
+}
+
+static bool is_over(const struct seeker *seeker)
+{
+    return seeker->claimed || seeker->selection.outcome == OUTCOME_NEVER;
+}
+
+/* Looks at the ledger, asks the driver only if that can help, and locks only to take something. */
+static int attempt(struct seeker *seeker, struct plan *plan, struct error *err)
+{
+    bell_drain(seeker->bell);
+    int result = seeker_look(seeker, err);
+    if (result < 0)
+        return result;
+    *plan = make_plan(seeker);
+    if (plan->behind) {
+        seeker->selection.outcome = OUTCOME_NOT_NOW;
+        return 0;
+    }
+
+    result = seeker_read_gpus(seeker, err);
+    if (result == 0)
+        result = seeker_decide(seeker, err);
+    if (result < 0 || (seeker->selection.outcome != OUTCOME_GRANTED && seeker_in_queue(seeker)))
+        return result;
+
+    result = seeker_try(seeker, err);
+    if (result == -ETIMEDOUT) {
+        log_warn("%s", err->text); /* a stuck lock is no reason to lose a place in the queue */
+        result = seeker_look(seeker, err);
+        seeker->selection.outcome = OUTCOME_NOT_NOW;
+    }
+    if (result == 0 && !is_over(seeker))
+        *plan = make_plan(seeker);
+    return result;
+}
+
+int wait_in_queue(struct seeker *seeker, struct error *err)
+{
+    const struct wish *wish = seeker->wish;
+    AUTO_PROGRESS struct progress progress = progress_start(wish->quiet);
+    int64_t deadline_ms =
+        wish->timeout_ms == NO_DEADLINE ? NO_DEADLINE : progress.started_ms + wish->timeout_ms;
+
+    for (bool woken = true;;) {
+        struct plan plan = {0};
+        int result = attempt(seeker, &plan, err);
+        if (result < 0 || is_over(seeker))
+            return result;
+        progress_note(&progress, &seeker->selection);
+        if (clock_now_ms() >= deadline_ms)
+            return 0;
+
+        int64_t pause_ms = plan.interval_ms;
+        if (woken && !plan.behind)
+            pause_ms = MIN(pause_ms, SECOND_LOOK_MS);
+        int64_t next_look_ms = MIN(clock_now_ms() + pause_ms, deadline_ms);
+        do {
+            progress_show(&progress);
+            woken = bell_wait(seeker->bell, &plan.watched,
+                              MIN(next_look_ms, progress_next_ms(&progress)));
+        } while (!woken && clock_now_ms() < next_look_ms);
+    }
+}

@@ -1,0 +1,62 @@
+#include "sys/program.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int describe(const char *name, int code, struct error *err)
+{
+    if (code == ENOENT && !strchr(name, '/'))
+        return error_say(err, code, "%s: command not found", name);
+    if (code == ENOENT && access(name, F_OK) == 0)
+        return error_say(err, code, "%s: the interpreter on its #! line is missing", name);
+    return error_set(err, code, "cannot run %s", name);
+}
+
+/* 0, or the errno that exec would give. */
+static int obstacle_to(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) < 0)
+        return errno;
+    return S_ISREG(file.st_mode) && access(path, X_OK) == 0 ? 0 : EACCES;
+}
+
+static int obstacle_on_path(const char *name)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *path = getenv("PATH");
+    int code = ENOENT;
+    for (char *rest = pool_strdup(&pool, path ? path : "/bin:/usr/bin"); rest && code != 0;) {
+        const char *folder = strsep(&rest, ":");
+        int obstacle = obstacle_to(pool_printf(&pool, "%s/%s", *folder ? folder : ".", name));
+        if (obstacle == 0 || obstacle == EACCES)
+            code = obstacle;
+    }
+    return code;
+}
+
+int program_check(const char *name, struct error *err)
+{
+    int code = strchr(name, '/') || !*name ? obstacle_to(name) : obstacle_on_path(name);
+    return code ? describe(name, code, err) : 0;
+}
+
+int program_exec(char *const argv[], struct error *err)
+{
+    execvp(argv[0], argv);
+    return describe(argv[0], errno, err);
+}
+
+void program_change_environment(const string_list *changes)
+{
+    AUTO_POOL struct pool pool = {0};
+    FOR_EACH(change, *changes) {
+        char *value = pool_strdup(&pool, *change);
+        const char *name = strsep(&value, "=");
+        if (value)
+            setenv(name, value, 1);
+        else
+            unsetenv(name);
+    }
+}

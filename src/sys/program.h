@@ -1,0 +1,29 @@
+/* Finding and starting the user's command, with the exit codes of env(1). */
+#pragma once
+
+#include "base/error.h"
+#include "base/list.h"
+
+enum {
+    EXIT_USAGE = 2,
+    EXIT_NOT_NOW = 75,
+    EXIT_TIMED_OUT = 124,
+    EXIT_WRAPPER_FAILED = 125,
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
+/* Fails as exec would for a program that is missing or may not be run. */
+int program_check(const char *name, struct error *err);
+
+/* Returns only if it fails. */
+int program_exec(char *const argv[], struct error *err);
+
+/* The exit code for a failure of either. */
+static inline int program_exit_code(int result)
+{
+    return result == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+/* Sets each "NAME=value" and unsets each "NAME". */
+void program_change_environment(const string_list *changes);
