@@ -1,0 +1,54 @@
+"""Runs the benchmarks: each module in benchmarks/ has a `measure(machine)` that yields Figures."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import benchmarks
+from harness import Machine
+from harness.build import copy_build
+
+
+def chosen_names() -> list[str]:
+    known = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
+    parser = argparse.ArgumentParser(prog="scripts/bench")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(known)}")
+    names: list[str] = parser.parse_args().names
+    for name in set(names) - set(known):
+        parser.error(f"no benchmark is called {name}; there are: {', '.join(known)}")
+    return names or known
+
+
+def run_benchmark(name: str, programs: Path) -> bool:
+    """Print its figures, and tell whether all of them meet their targets."""
+    module = importlib.import_module(f"{benchmarks.__name__}.{name}")
+    print(f"\n{name}: {str(module.__doc__).splitlines()[0]}", flush=True)
+    all_met = True
+    with Machine(programs) as machine:
+        for figure in module.measure(machine):
+            print(f"  {figure}", flush=True)
+            all_met &= figure.is_met
+    return all_met
+
+
+def main() -> None:
+    names = chosen_names()
+    print(
+        f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores, Linux {platform.release()}, "
+        f"load {os.getloadavg()[0]:.1f}. The GPUs are simulated."
+    )
+    with tempfile.TemporaryDirectory(prefix="gpuherd-bin-", dir="/tmp") as folder:
+        copy_build(Path(folder))
+        missed = [name for name in names if not run_benchmark(name, Path(folder))]
+    if missed:
+        sys.exit(f"\nTargets missed in: {', '.join(missed)}")
+    print("\nEvery target is met.")
+
+
+if __name__ == "__main__":
+    main()
