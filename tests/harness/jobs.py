@@ -1,0 +1,87 @@
+"""Jobs started through `gpuherd run`. Options are those of Machine.start."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from harness.checks import wait_until
+from harness.machine import Machine
+from harness.process import Process
+
+NO_ROOM, TIMED_OUT, FAILED = 75, 124, 125
+
+SHOW_GPUS = ("printenv", "CUDA_VISIBLE_DEVICES")
+HOLD_GPUS = ("sh", "-c", 'echo "gpus=$CUDA_VISIBLE_DEVICES"; exec sleep infinity')
+
+
+def picks(machine: Machine, *flags: object, **options: Any) -> str:
+    """The CUDA_VISIBLE_DEVICES that a short job gets."""
+    result = machine.run("run", *flags, *SHOW_GPUS, **options)
+    assert result.returncode == 0, result
+    return result.stdout.removesuffix("\n")
+
+
+def refusal(machine: Machine, status: int, *flags: object, **options: Any) -> str:
+    """The message with which a job is turned away."""
+    result = machine.run("run", *flags, *SHOW_GPUS, **options)
+    assert (result.returncode, result.stdout) == (status, ""), result
+    return result.stderr
+
+
+def gpus_of(job: Process) -> str | None:
+    """What a HOLD_GPUS job was given, or None if it has not started."""
+    match = re.search(r"gpus=(.*)\n", job.stdout)
+    return match[1] if match else None
+
+
+def has_settled(job: Process) -> bool:
+    """Whether a HOLD_GPUS job has started or been turned away."""
+    return gpus_of(job) is not None or job.returncode is not None
+
+
+def granted(job: Process) -> str:
+    """Wait for a HOLD_GPUS job to start, and return its GPUs."""
+    wait_until(lambda: has_settled(job), f"the start of {job}")
+    gpus = gpus_of(job)
+    assert gpus is not None, job
+    return gpus
+
+
+def hold(machine: Machine, *flags: object, **options: Any) -> Process:
+    """Start a job that keeps its claim until it is killed."""
+    job = machine.spawn("run", *flags, *HOLD_GPUS, **options)
+    granted(job)
+    return job
+
+
+def queue(machine: Machine) -> list[int]:
+    """The PIDs that wait, first in line first."""
+    return [waiter["pid"] for waiter in machine.status()["waiting"]]
+
+
+def holders(machine: Machine) -> list[list[int]]:
+    """For each GPU, the PIDs that have a claim on it."""
+    return [[claim["pid"] for claim in gpu["claims"]] for gpu in machine.status()["gpus"]]
+
+
+def enqueue(machine: Machine, *flags: object, **options: Any) -> Process:
+    """Put a HOLD_GPUS job in the queue. Unless the flags say so, no poll will wake it."""
+    job = machine.spawn("run", "--wait", "--poll-interval", "60m", *flags, *HOLD_GPUS, **options)
+    wait_until(lambda: has_settled(job) or job.pid in queue(machine), "a place in the queue")
+    assert not has_settled(job), job
+    return job
+
+
+def launch_together(machine: Machine, commands: Sequence[Sequence[object]]) -> list[Process]:
+    """Start `gpuherd run` with each list of arguments, all at the same instant."""
+    gate, opener = os.pipe()
+    at_gate = ("sh", "-c", 'echo ready >&2; read _; exec gpuherd run "$@"', "sh")
+    try:
+        jobs = [machine.start(*at_gate, *arguments, stdin=gate) for arguments in commands]
+        for job in jobs:
+            job.wait_for_output("ready")
+    finally:
+        os.close(gate)
+        os.close(opener)
+    return jobs
