@@ -78,8 +78,9 @@ def safe_outputs(machine):
     document, table = machine.run("status", "--json"), machine.run("status")
     terminal = machine.terminal("status", env={"NO_COLOR": "1"})
     assert (document.returncode, table.returncode, terminal.wait()) == (0, 0, 0)
-    for output in (document, table, terminal):
-        assert unsafe_characters(output.stdout) == set()
+    assert unsafe_characters(table.stdout + terminal.stdout) == set()
+    # JSON need not escape DEL, and terminals ignore it.
+    assert unsafe_characters(document.stdout) <= {"\x7f"}
     assert max(width(line) for line in without_colour(terminal.stdout).splitlines()) <= 80
     return document.json(), table.stdout.count("\n")
 
