@@ -79,8 +79,8 @@ def test_a_waiter_tells_its_progress(machine):
     machine.sim.add_gpus(1)
     hold(machine)
     enqueue(machine)
-    waiter = machine.terminal("run", "--wait", "--poll-interval", "20ms", "true", columns=120)
-    for part in ["2", "in line", "attempt", "waited", "idle"]:
+    waiter = machine.terminal("run", "--wait", "true")
+    for part in ["place 2 of 2", "attempt 1", "waited 0s", "0 idle"]:
         waiter.wait_for_output(part)
 
 

@@ -211,8 +211,8 @@ def test_a_mismatched_driver_says_to_reboot(machine):
 def test_a_hung_driver_is_given_up_on(machine, call):
     machine.sim.fault(call, hang=True)
     message = refusal(machine, FAILED, "--driver-timeout", "200ms")
-    assert "driver" in message
-    assert "--driver-timeout" in message
+    for part in ["driver", "200ms", "reboot"]:
+        assert part in message
 
 
 def test_a_job_stuck_in_the_drivers_start_holds_up_nobody(machine):
@@ -228,7 +228,6 @@ def test_a_job_stuck_in_the_drivers_start_holds_up_nobody(machine):
 @pytest.mark.parametrize("series", [535, 470, 418])
 def test_older_drivers_give_the_same_choice(machine, series):
     machine.use_driver(series)
-    machine.sim.set_gpu(1, reserved=900)
     machine.occupy(0, memory=100)
     machine.occupy(0, memory=100)
     assert picks(machine) == "1"

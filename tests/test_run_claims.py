@@ -76,7 +76,7 @@ def test_a_share_is_claimed_on_each_gpu(machine):
 def test_what_a_claims_tree_allocates_is_counted_once(machine, used, available):
     machine.sim.add_gpus(1)
     job = machine.spawn(
-        "run", "-m", "10G", "sh", "-c", f'gpu-load -m {used} "$@"; :', "sh", *HOLD_GPUS
+        "run", "-m", "10G", "sh", "-c", f'gpu-load --memory {used} "$@"; :', "sh", *HOLD_GPUS
     )
     granted(job)
     assert available_mib(machine) == available
