@@ -34,10 +34,11 @@ void error_format(struct error *err, const char *format, ...)
     errno = saved;
 }
 
-void error_prefix(struct error *err, const char *format, ...)
+int error_prefix(struct error *err, int result, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     compose(err, err->text, format, args);
     va_end(args);
+    return result;
 }

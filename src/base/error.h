@@ -16,11 +16,11 @@ struct error {
 #define error_say(err, code, ...) (error_format(err, __VA_ARGS__), error_result(code))
 
 /* Puts "FORMAT: " before the text and passes on `result`, a negative errno. */
-#define error_wrap(err, result, ...) (error_prefix(err, __VA_ARGS__), error_result(-(result)))
+#define error_wrap(err, result, ...) error_result(-error_prefix(err, result, __VA_ARGS__))
 
 PRINTF_LIKE(3) int error_describe(struct error *err, int code, const char *format, ...);
 PRINTF_LIKE(2) void error_format(struct error *err, const char *format, ...);
-PRINTF_LIKE(2) void error_prefix(struct error *err, const char *format, ...);
+PRINTF_LIKE(3) int error_prefix(struct error *err, int result, const char *format, ...);
 
 /* Inline, so that compilers and analysers see that a failure is always negative. */
 static inline int error_result(int code)

@@ -81,7 +81,7 @@ static int call(struct gpu_driver *driver, void (*function)(void *, void *), voi
     return error_say(err, ETIMEDOUT,
                      "the GPU driver did not answer within %s and may be hung: look for Xid "
                      "errors in dmesg, then reset the GPU or reboot (if it is only slow to "
-                     "start, turn on persistence mode)",
+                     "start, turn on persistence mode or raise --driver-timeout)",
                      duration_text(driver->timeout_ms).text);
 }
 
