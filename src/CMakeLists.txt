@@ -9,7 +9,6 @@ function(light_library name package)
 endfunction()
 
 light_library(jansson jansson)
-pkg_check_modules(SMARTCOLS REQUIRED IMPORTED_TARGET smartcols)
 
 # One archive of everything but main(): a program, or a test, takes the objects that it uses.
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
@@ -18,7 +17,7 @@ add_library(herd STATIC ${sources})
 # Not -I: sys/file.h and sys/user.h must not hide the system's headers of the same names.
 target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(herd PUBLIC GPUHERD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(herd PUBLIC jansson PkgConfig::SMARTCOLS Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(herd PUBLIC jansson Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(gpuherd cli/main.c)
 target_link_libraries(gpuherd PRIVATE herd)

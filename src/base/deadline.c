@@ -1,6 +1,7 @@
 #include "base/deadline.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -78,6 +79,9 @@ static int create_deaf_thread(struct deadline_worker *worker)
 
 int deadline_start(void *state, void (*release)(void *state), struct deadline_worker **out)
 {
+    /* The threads take turns, so a second heap would only cost time and memory. */
+    mallopt(M_ARENA_MAX, 1);
+
     struct deadline_worker *worker = must_have(calloc(1, sizeof *worker));
     worker->state = state;
     worker->release = release;

@@ -28,7 +28,7 @@ struct ledger_lock {
 
 #define AUTO_UNLOCK __attribute__((cleanup(ledger_unlock)))
 
-/* Makes the folder if need be. Gives up with -ETIMEDOUT if the lock's holder is stuck. */
+/* Makes the folder if need be. Gives up with -EBUSY if the lock's holder is stuck. */
 int ledger_lock(struct pool *pool, struct ledger_lock *lock, struct error *err);
 void ledger_unlock(struct ledger_lock *lock);
 

@@ -37,7 +37,7 @@ static int blame_holder(const struct stat *folder, int64_t waited_ms, struct err
         holder =
             pool_printf(&pool, "PID %d (%s)%s", pid, stat.name,
                         stat.state == 'T' ? ", which is stopped; resume or end it" : "; end it");
-    return error_say(err, ETIMEDOUT, "the ledger %s has been locked for %s by %s, and try again",
+    return error_say(err, EBUSY, "the ledger %s has been locked for %s by %s, and try again",
                      ledger_path(), duration_text(waited_ms).text, holder);
 }
 

@@ -9,13 +9,17 @@
 /* A driver can go on listing a process's memory for a moment after the process has ended. */
 #define SECOND_LOOK_MS 50
 
+/* How long the second in a line leaves the CPU to the first, unless it is rung. */
+#define GIVE_WAY_MS 10
+
 /* How often a waiter that is behind another looks whether that one has been stopped. */
 #define BEHIND_LOOK_MS 1000
 #define BEHIND_LOOK_LIMIT_MS 120000
 
 /* What to do after a look at the ledger. */
 struct plan {
-    bool behind; /* somebody ahead could use all that it could: the driver has no news for it */
+    bool behind;     /* somebody ahead could use all that it could: the driver has no news for it */
+    bool understudy; /* the one ahead is its own user's */
     record_refs watched;
     int64_t interval_ms;
 };
@@ -47,6 +51,7 @@ static struct plan make_plan(struct seeker *seeker)
         else if (!duty->predecessor)
             *LIST_ADD(pool, plan.watched) = duty->waiter;
     }
+    plan.understudy = own.predecessor != NULL;
     if (duty_is_alert(&own)) {
         FOR_EACH(claim, records->claims)
             *LIST_ADD(pool, plan.watched) = claim;
@@ -67,27 +72,35 @@ static bool is_over(const struct seeker *seeker)
     return seeker->claimed || seeker->selection.outcome == OUTCOME_NEVER;
 }
 
-/* Looks at the ledger, asks the driver only if that can help, and locks only to take something. */
-static int attempt(struct seeker *seeker, struct plan *plan, struct error *err)
+/* Returns whether the lock is worth taking. The driver is asked only if that can help. */
+static int look_ahead(struct seeker *seeker, struct plan *plan, struct error *err)
 {
-    bell_drain(seeker->bell);
     int result = seeker_look(seeker, err);
     if (result < 0)
         return result;
     *plan = make_plan(seeker);
     if (plan->behind) {
         seeker->selection.outcome = OUTCOME_NOT_NOW;
-        return 0;
+        return false;
     }
-
     result = seeker_read_gpus(seeker, err);
     if (result == 0)
         result = seeker_decide(seeker, err);
-    if (result < 0 || (seeker->selection.outcome != OUTCOME_GRANTED && seeker_in_queue(seeker)))
+    if (result < 0)
+        return result;
+    return seeker->selection.outcome == OUTCOME_GRANTED || !seeker_in_queue(seeker);
+}
+
+/* `hopeful` saves a look when the turn has probably come, and every millisecond idles a GPU. */
+static int attempt(struct seeker *seeker, bool hopeful, struct plan *plan, struct error *err)
+{
+    bell_drain(seeker->bell);
+    int result = hopeful ? seeker_read_gpus(seeker, err) : look_ahead(seeker, plan, err);
+    if (result < 0 || (result == 0 && !hopeful))
         return result;
 
     result = seeker_try(seeker, err);
-    if (result == -ETIMEDOUT) {
+    if (result == -EBUSY) {
         log_warn("%s", err->text); /* a stuck lock is no reason to lose a place in the queue */
         result = seeker_look(seeker, err);
         seeker->selection.outcome = OUTCOME_NOT_NOW;
@@ -104,9 +117,9 @@ int wait_in_queue(struct seeker *seeker, struct error *err)
     int64_t deadline_ms =
         wish->timeout_ms == NO_DEADLINE ? NO_DEADLINE : progress.started_ms + wish->timeout_ms;
 
+    struct plan plan = {.behind = true};
     for (bool woken = true;;) {
-        struct plan plan = {0};
-        int result = attempt(seeker, &plan, err);
+        int result = attempt(seeker, woken && !plan.behind, &plan, err);
         if (result < 0 || is_over(seeker))
             return result;
         progress_note(&progress, &seeker->selection);
@@ -122,5 +135,7 @@ int wait_in_queue(struct seeker *seeker, struct error *err)
             woken = bell_wait(seeker->bell, &plan.watched,
                               MIN(next_look_ms, progress_next_ms(&progress)));
         } while (!woken && clock_now_ms() < next_look_ms);
+        if (woken && plan.understudy)
+            bell_wait(seeker->bell, &(record_refs){0}, clock_now_ms() + GIVE_WAY_MS);
     }
 }

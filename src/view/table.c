@@ -1,6 +1,5 @@
 #include "view/table.h"
 
-#include <libsmartcols.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -68,7 +67,6 @@ static bool narrow_one(const struct table *table, size_t *widths, bool forced)
     return widest != NULL;
 }
 
-/* libsmartcols can cut too, but leaves no mark, hides no column, and differs between versions. */
 static size_t *fit_columns(const struct table *table, size_t room)
 {
     size_t *widths = pool_alloc(table->pool, table->column_count, sizeof *widths);
@@ -85,50 +83,40 @@ static size_t *fit_columns(const struct table *table, size_t room)
     return widths;
 }
 
-static void fill_cell(struct libscols_cell *cell, const char *text, const char *colour)
+static void print_row(const struct table *table, const struct terminal *terminal,
+                      const size_t *widths, const struct table_cell *cells)
 {
-    scols_cell_set_data(cell, text);
-    if (colour)
-        scols_cell_set_color(cell, colour);
-}
-
-static void add_columns(const struct table *table, const struct terminal *terminal,
-                        const size_t *widths, struct libscols_table *layout)
-{
+    size_t blanks = 0; /* owed to the next text, so that no line ends in them */
     for (size_t i = 0; i < table->column_count; i++) {
+        if (widths[i] == HIDDEN)
+            continue;
         const struct table_column *column = &table->columns[i];
-        int flags = (column->right ? SCOLS_FL_RIGHT : 0) | (widths[i] ? 0 : SCOLS_FL_HIDDEN);
-        struct libscols_column *added = must_have(scols_table_new_column(layout, " ", 0, flags));
-        fill_cell(scols_column_get_header(added),
-                  terminal_cut(terminal, table->pool, column->title, widths[i], false), COLOUR_DIM);
+        const char *colour = !terminal->colour ? NULL
+                             : cells[i].text   ? cells[i].colour
+                                               : COLOUR_DIM;
+        const char *text = terminal_cut(terminal, table->pool, cells[i].text ? cells[i].text : "-",
+                                        widths[i], column->keep_end);
+        size_t padding = widths[i] - MIN(widths[i], terminal_text_width(text));
+        blanks += column->right ? padding : 0;
+        if (*text) {
+            fprintf(terminal->out, "%*s%s%s%s", (int)blanks, "", colour ? colour : "", text,
+                    colour ? COLOUR_RESET : "");
+            blanks = 0;
+        }
+        blanks += (column->right ? 0 : padding) + strlen(GAP);
     }
-}
-
-static void add_rows(const struct table *table, const struct terminal *terminal,
-                     const size_t *widths, struct libscols_table *layout)
-{
-    struct libscols_line *line = NULL;
-    FOR_EACH(cell, table->cells) {
-        size_t i = (size_t)(cell - table->cells.items) % table->column_count;
-        if (i == 0)
-            line = must_have(scols_table_new_line(layout, NULL));
-        const char *text = terminal_cut(terminal, table->pool, cell->text ? cell->text : "-",
-                                        widths[i], table->columns[i].keep_end);
-        fill_cell(scols_line_get_cell(line, i), text, cell->text ? cell->colour : COLOUR_DIM);
-    }
+    fputc('\n', terminal->out);
 }
 
 void table_print(const struct table *table, const struct terminal *terminal)
 {
+    if (table->cells.count == 0)
+        return;
     const size_t *widths = fit_columns(table, terminal->width);
-    struct libscols_table *layout = must_have(scols_new_table());
-    scols_table_set_stream(layout, terminal->out);
-    scols_table_set_termforce(layout, SCOLS_TERMFORCE_NEVER);
-    scols_table_set_column_separator(layout, GAP);
-    scols_table_enable_colors(layout, terminal->colour);
-    scols_table_enable_noencoding(layout, true);
-    add_columns(table, terminal, widths, layout);
-    add_rows(table, terminal, widths, layout);
-    scols_print_table(layout);
-    scols_unref_table(layout);
+    struct table_cell *titles = pool_alloc(table->pool, table->column_count, sizeof *titles);
+    for (size_t i = 0; i < table->column_count; i++)
+        titles[i] = (struct table_cell){table->columns[i].title, COLOUR_DIM};
+    print_row(table, terminal, widths, titles);
+    for (size_t i = 0; i < table->cells.count; i += table->column_count)
+        print_row(table, terminal, widths, &table->cells.items[i]);
 }

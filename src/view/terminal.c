@@ -12,7 +12,6 @@
 
 #define USUAL_WIDTH 80
 #define LEAST_WIDTH 10
-#define COLOUR_RESET "\033[0m"
 #define HANGING_INDENT "  "
 
 struct terminal terminal_of(FILE *out)

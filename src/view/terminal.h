@@ -6,6 +6,7 @@
 
 #include "base/pool.h"
 
+#define COLOUR_RESET "\033[0m"
 #define COLOUR_BOLD "\033[1m"
 #define COLOUR_DIM "\033[2m"
 #define COLOUR_RED "\033[31m"
