@@ -166,3 +166,16 @@ def test_a_bad_variable_is_named(machine):
 def test_help_works_whatever_the_file_holds(machine):
     machine.write_config("nonsense\n")
     assert machine.run("run", "--help").returncode == 0
+
+
+def test_a_section_of_a_later_version_gets_only_a_warning(machine):
+    machine.write_config("[teleport]\nfar = true\n[run]\ngpu = 2\n")
+    result = machine.run("run", "printenv", "CUDA_VISIBLE_DEVICES")
+    assert result.stdout == "2\n"
+    assert "[teleport]" in result.stderr
+
+
+def test_a_smaller_count_chooses_within_a_configured_list(machine):
+    machine.write_config("[run]\ngpu = 2,3\n")
+    assert picks(machine, "-n", 1) == "2"
+    assert picks(machine, "--gpu", 1, "--gpu", 0) == "1,0"

@@ -132,3 +132,26 @@ def test_a_parent_that_has_ended_or_never_was_is_ignored(machine):
     hold(machine, "--gpu", 0)
     for claim in [ended, "unknown", "../../nowhere", ""]:
         assert picks(machine, "--max-gpus", 4, env={"GPUHERD_CLAIM": claim}) == "1,2,3"
+
+
+def beneath_a_load(machine, memory, *flags):
+    load = ("gpu-load", "--memory", memory, "--util", 100)
+    return machine.run("run", *load, "gpuherd", "run", "--wait", *flags, "true")
+
+
+def test_the_parents_own_use_is_never_waited_for(machine):
+    machine.sim.add_gpus(1)
+    assert beneath_a_load(machine, "39G").returncode == 0
+    assert beneath_a_load(machine, "1G", "--require-idle", "--max-util", 5).returncode == 0
+    assert beneath_a_load(machine, "39G", "--memory", "5G").returncode == 125
+
+
+def test_a_grandparent_is_found_after_the_parents_record_is_gone(machine):
+    machine.sim.add_gpus(1)
+    script = """
+        gpuherd run sh -c 'export -p >middle'
+        gpuherd run true
+        . ./middle
+        gpuherd run true
+    """
+    assert machine.run("run", "sh", "-c", script).returncode == 0

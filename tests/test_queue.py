@@ -242,3 +242,52 @@ def test_kill_9_at_any_moment_leaves_nothing_stuck(machine, seed):
     assert granted(survivor) == "0,1"
     assert (holders(machine), queue(machine)) == ([[survivor.pid]] * 2, [])
     assert "warning" not in survivor.stderr
+
+
+def test_a_large_job_is_overtaken_only_once_though_its_user_holds_more(machine):
+    machine.sim.add_gpus(3)
+    hold(machine, uid=ALICE)
+    first, second = hold(machine, uid=BOB), hold(machine, uid=BOB)
+    large = enqueue(machine, "-n", 2, uid=ALICE)
+    small = [enqueue(machine, uid=BOB) for _ in range(3)]
+    large.signal(signal.SIGSTOP)
+    first.kill()
+    granted(small[0])
+    large.signal(signal.SIGCONT)
+    second.kill()
+    small[0].kill()
+    assert granted(large) == "1,2"
+    assert queue(machine) == [job.pid for job in small[1:]]
+
+
+def test_memory_that_outlasts_a_claim_for_a_moment_does_not_cost_the_first_its_turn(machine):
+    machine.sim.add_gpus(1)
+    holder = hold(machine)
+    first, second = enqueue(machine, "--require-idle"), enqueue(machine)
+    machine.sim.set_gpu(0, held=15000)
+    machine.sim.set_driver(log=True)
+    holder.kill()
+    wait_until(lambda: machine.sim.calls().count("nvmlDeviceGetMemoryInfo_v2") >= 2)
+    machine.sim.set_gpu(0, held=0)
+    assert granted(first) == "0"
+    assert queue(machine) == [second.pid]
+
+
+def test_a_waiter_that_needs_an_unreadable_gpu_keeps_no_others(machine):
+    machine.sim.add_gpus(2)
+    machine.sim.set_gpu(1, error=999)
+    large = enqueue(machine, "-n", 2, "--poll-interval", "20ms")
+    assert picks(machine) == "0"
+    machine.sim.set_gpu(1, error=0)
+    assert granted(large) == "0,1"
+
+
+def test_a_slow_driver_does_not_cost_a_waiter_its_place(machine):
+    machine.sim.add_gpus(1)
+    holder = hold(machine)
+    waiter = enqueue(machine, "--driver-timeout", "1s", "--poll-interval", "20ms")
+    machine.sim.fault("nvmlDeviceGetMemory", hang=True)
+    waiter.wait_for_output("still waiting")
+    machine.sim.clear_faults()
+    holder.kill()
+    assert granted(waiter) == "0"

@@ -10,7 +10,7 @@ __attribute__((format(printf, 3, 0))) static void compose(struct error *err, con
 {
     struct error composed;
     int length = vsnprintf(composed.text, sizeof composed.text, format, args);
-    if (cause && length >= 0 && (size_t)length < sizeof composed.text)
+    if (*cause && length >= 0 && (size_t)length < sizeof composed.text)
         snprintf(composed.text + length, sizeof composed.text - (size_t)length, ": %s", cause);
     *err = composed;
 }
@@ -29,7 +29,7 @@ void error_format(struct error *err, const char *format, ...)
     int saved = errno;
     va_list args;
     va_start(args, format);
-    compose(err, NULL, format, args);
+    compose(err, "", format, args);
     va_end(args);
     errno = saved;
 }

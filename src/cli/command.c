@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "cli/suggest.h"
 #include "sys/program.h"
 
 const struct command *const commands[] = {
@@ -18,6 +19,15 @@ const struct command *command_find(const char *name)
     while (*command && !text_equal((*command)->name, name))
         command++;
     return *command;
+}
+
+const char *command_suggest(const char *typed)
+{
+    AUTO_POOL struct pool pool = {0};
+    string_list names = {0};
+    for (const struct command *const *command = commands; *command; command++)
+        strings_add(&pool, &names, (*command)->name);
+    return suggest(typed, &names);
 }
 
 int command_fail(const struct command *command, const struct error *err)

@@ -51,6 +51,9 @@ extern const struct command *const commands[];
 
 const struct command *command_find(const char *name);
 
+/* The command that was probably meant by a name that is none, or NULL. */
+const char *command_suggest(const char *typed);
+
 /* Prints the error, and returns the command's exit code for a failure or for bad usage. */
 int command_fail(const struct command *command, const struct error *err);
 int command_misused(const struct command *command, const struct error *err);

@@ -16,7 +16,9 @@
 struct config_file {
     struct args *args;
     enum layer layer;
-    const struct command *section;
+    const char *path;
+    bool in_section;
+    const struct command *section; /* NULL if its name is unknown */
     string_list keys_seen;
 };
 
@@ -55,8 +57,14 @@ static int read_section(struct config_file *file, char *line, struct error *err)
     line[strlen(line) - 1] = '\0';
     const char *name = as_flag_name(text_trim(line + 1));
     file->section = command_find(name);
-    if (!file->section)
-        return error_say(err, EINVAL, "[%.80s] names no command; try [run]", name);
+    file->in_section = true;
+    if (file->section)
+        return 0;
+    const char *meant = command_suggest(name);
+    if (meant)
+        return error_say(err, EINVAL, "[%.80s] names no command; did you mean [%s]?", name, meant);
+    /* A later version, with more commands, may share the file. */
+    log_warn("%s: ignoring [%.80s], which names no command", file->path, name);
     return 0;
 }
 
@@ -86,7 +94,7 @@ static int read_line(struct config_file *file, char *line, struct error *err)
         return error_say(err, EINVAL, "'%.80s' is not of the form key = value", line);
     line[key_length] = '\0';
     const char *key = as_flag_name(text_trim(line + strspn(line, "-")));
-    if (!file->section)
+    if (!file->in_section)
         return error_say(err, EINVAL, "%.80s needs a section above it, such as [run]", key);
     if (file->section != file->args->command)
         return 0;
@@ -96,7 +104,7 @@ static int read_line(struct config_file *file, char *line, struct error *err)
 
 int config_read_file(struct args *args, const char *path, enum layer layer, struct error *err)
 {
-    struct config_file file = {.args = args, .layer = layer};
+    struct config_file file = {.args = args, .layer = layer, .path = path};
     AUTO_LINES struct lines lines = {0};
     int result = lines_open(&lines, path, LINE_LIMIT, err);
     while (result == 0 && (result = lines_next(&lines, err)) > 0) {

@@ -1,19 +1,16 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "base/pool.h"
 #include "base/text.h"
 #include "cli/dispatch.h"
 #include "cli/help.h"
-#include "cli/suggest.h"
 #include "sys/program.h"
 
 static int refuse_command(const char *name)
 {
     AUTO_POOL struct pool pool = {0};
-    string_list names = {0};
-    for (const struct command *const *command = commands; *command; command++)
-        strings_add(&pool, &names, (*command)->name);
-    const char *meant = suggest(name, &names);
+    const char *meant = command_suggest(name);
     log_say("there is no command '%.80s'%s (see `gpuherd --help`)", name,
             meant ? pool_printf(&pool, "; did you mean %s?", meant) : "");
     return EXIT_USAGE;
@@ -32,7 +29,7 @@ int main(int argc, char *argv[])
     const char *first = argv[1];
     if (text_equal(first, "--version") || text_equal(first, "-V")) {
         puts("gpuherd " GPUHERD_VERSION);
-        return 0;
+        return fflush(stdout) == EOF;
     }
     if (text_equal(text_base_name(argv[0]), "with-gpu"))
         return dispatch(&run_command, argv + 1);
@@ -40,7 +37,7 @@ int main(int argc, char *argv[])
         return dispatch_named(argv[2], (char *[]){"--help", NULL});
     if (text_equal(first, "help") || text_equal(first, "--help") || text_equal(first, "-h")) {
         help_print_overview();
-        return 0;
+        return fflush(stdout) == EOF;
     }
     if (!first || first[0] == '-')
         return dispatch(&status_command, argv + 1);

@@ -46,15 +46,17 @@ static int run_main(const struct args *args)
     if (check_usage(args, &err) < 0)
         return command_misused(args->command, &err);
 
-    char **argv = strings_to_argv(args->pool, &args->operands);
-    wish.command = command_text(args->pool, &args->operands);
-    AUTO_SEEKER struct seeker seeker = {0};
-    int exit_code = acquire_gpus(&seeker, &wish, argv[0]);
-    if (exit_code != 0)
-        return exit_code;
-    acquire_enter(&seeker);
-
-    int result = program_exec(argv, &err);
+    /* Nobody should wait for hours to learn of a typing error. */
+    int result = program_check(args->operands.items[0], &err);
+    if (result == 0) {
+        wish.command = command_text(args->pool, &args->operands);
+        AUTO_SEEKER struct seeker seeker = {0};
+        int exit_code = acquire_gpus(&seeker, &wish);
+        if (exit_code != 0)
+            return exit_code;
+        acquire_enter(&seeker);
+        result = program_exec(strings_to_argv(args->pool, &args->operands), &err);
+    }
     log_say("%s", err.text);
     return program_exit_code(result);
 }

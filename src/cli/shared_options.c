@@ -17,7 +17,7 @@ const struct option_spec selection_options[] = {
      .fallback = "1", .max = GPU_LIMIT},
     {"max-gpus", 0, OPTION_INTEGER, "N", "Take up to this many (default: the minimum)",
      .max = GPU_LIMIT},
-    {"gpu", 0, OPTION_TEXT, "LIST", .help = "Exactly these indices or UUIDs, in this order"},
+    {"gpu", 0, OPTION_TEXTS, "LIST", .help = "Exactly these indices or UUIDs, in this order"},
     {"memory", 'm', OPTION_SIZE, "SIZE",
      "Claim only this much of each GPU, so that jobs can share it", .min = 1},
     {"min-memory", 0, OPTION_SIZE, "SIZE", "Only GPUs with this much available", .fallback = "2G"},
@@ -83,9 +83,9 @@ static int settle_counts(const struct args *args, struct count *min, struct coun
 static int settle_list(const struct args *args, struct count min, struct count max,
                        struct wish *wish, struct error *err)
 {
-    const char *text = args_text(args, "gpu");
-    if (!text)
+    if (!args_text(args, "gpu"))
         return 0;
+    const char *text = strings_join(args->pool, args_texts(args, "gpu"), ",");
     string_list names = strings_split(args->pool, text, ",");
     if (strings_contain(&names, ""))
         return error_say(err, EINVAL, "--gpu: '%.80s' has an empty entry", text);
@@ -95,10 +95,15 @@ static int settle_list(const struct args *args, struct count min, struct count m
         broken = &min;
     if (listed.value > max.value && max.layer >= listed.layer)
         broken = &max;
-    if (broken)
-        return broken->layer == listed.layer ? conflict(listed, *broken, err) : 0;
+    if (broken && broken->layer == listed.layer)
+        return conflict(listed, *broken, err);
+    if (broken == &min)
+        return 0;
 
     wish->gpu_names = names;
+    wish->request.listed_as_bound = broken != NULL; /* fewer are wanted than a lower layer lists */
+    if (broken)
+        return 0;
     wish->request.min_gpus = min.value == 0 ? 0 : listed.value;
     wish->request.max_gpus = listed.value;
     return 0;

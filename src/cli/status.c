@@ -12,16 +12,13 @@ static int status_main(const struct args *args)
 {
     struct error err;
     AUTO_DRIVER struct gpu_driver *driver = NULL;
-    int result = gpu_open(args_number(args, "driver-timeout"), &driver, &err);
-    if (result == -ENODEV)
-        log_say("%s", err.text);
-    else if (result < 0)
-        return command_fail(args->command, &err);
-
     struct snapshot snapshot;
     struct records records;
-    if (node_read(driver, args->pool, &snapshot, &records, &err) < 0)
+    if (gpu_open(args_number(args, "driver-timeout"), &driver, &err) < 0 ||
+        node_read(driver, args->pool, &snapshot, &records, &err) < 0)
         return command_fail(args->command, &err);
+    if (snapshot.note)
+        log_say("%s", snapshot.note);
     ledger_warn(&records);
 
     if (args_flag(args, "json")) {

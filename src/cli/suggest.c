@@ -30,7 +30,7 @@ const char *suggest(const char *typed, const string_list *names)
     if (length < 2 || length > NAME_LIMIT)
         return NULL;
     const char *best = NULL;
-    size_t best_distance = length > 3 ? 3 : 2;
+    size_t best_distance = length > 2 ? 3 : 2;
     FOR_EACH(name, *names) {
         size_t edits = text_after(*name, typed) ? 1 : distance(typed, *name);
         if (edits < best_distance) {

@@ -12,6 +12,10 @@ static const struct gpu_vendor *const vendors[] = {&nvml_vendor};
 
 /* What the driver's thread owns. It lasts as long as that thread, even one that is stuck. */
 struct back_ends {
+    bool tried;
+    int result;
+    struct error err;
+    const char *version;
     void *sessions[VENDOR_COUNT]; /* NULL for a vendor that the machine lacks */
     struct pool lasting;
     struct pool latest_read;
@@ -19,14 +23,9 @@ struct back_ends {
 
 struct gpu_driver {
     struct deadline_worker *worker;
+    const struct back_ends *ends; /* to be looked at only after a call that succeeded */
     int64_t timeout_ms;
     const char *version;
-};
-
-struct open_message {
-    int result;
-    const char *version;
-    struct error err;
 };
 
 struct read_message {
@@ -34,20 +33,20 @@ struct read_message {
     gpu_list gpus;
 };
 
-static void open_vendors(void *state, void *message)
+static void open_vendors(struct back_ends *ends)
 {
-    struct back_ends *ends = state;
-    struct open_message *opened = message;
+    ends->tried = true;
+    ends->result = -ENODEV;
     for (size_t i = 0; i < VENDOR_COUNT; i++) {
         const char *version = NULL;
-        int result = vendors[i]->open(&ends->lasting, &ends->sessions[i], &version, &opened->err);
+        int result = vendors[i]->open(&ends->lasting, &ends->sessions[i], &version, &ends->err);
         if (result == -ENODEV)
             continue;
-        opened->result = result;
+        ends->result = result;
         if (result < 0)
             return;
-        if (!opened->version)
-            opened->version = version;
+        if (!ends->version)
+            ends->version = version;
     }
 }
 
@@ -55,8 +54,10 @@ static void read_vendors(void *state, void *message)
 {
     struct back_ends *ends = state;
     struct read_message *request = message;
+    if (!ends->tried)
+        open_vendors(ends);
     pool_clear(&ends->latest_read);
-    for (size_t i = 0; i < VENDOR_COUNT; i++)
+    for (size_t i = 0; i < VENDOR_COUNT && ends->result == 0; i++)
         if (ends->sessions[i])
             vendors[i]->read(ends->sessions[i], request->details, &ends->latest_read,
                              &request->gpus);
@@ -73,18 +74,6 @@ static void close_vendors(void *state)
     free(ends);
 }
 
-static int call(struct gpu_driver *driver, void (*function)(void *, void *), void *message,
-                size_t size, struct error *err)
-{
-    if (deadline_call(driver->worker, function, message, size, driver->timeout_ms) == 0)
-        return 0;
-    return error_say(err, ETIMEDOUT,
-                     "the GPU driver did not answer within %s and may be hung: look for Xid "
-                     "errors in dmesg, then reset the GPU or reboot (if it is only slow to "
-                     "start, turn on persistence mode or raise --driver-timeout)",
-                     duration_text(driver->timeout_ms).text);
-}
-
 int gpu_open(int64_t timeout_ms, struct gpu_driver **out, struct error *err)
 {
     struct back_ends *ends = must_have(calloc(1, sizeof *ends));
@@ -92,22 +81,16 @@ int gpu_open(int64_t timeout_ms, struct gpu_driver **out, struct error *err)
     int result = deadline_start(ends, close_vendors, &worker);
     if (result < 0) {
         free(ends);
-        return error_set(err, -result, "start a thread for the GPU driver");
+        return error_set(err, -result, "cannot start a thread for the GPU driver");
     }
-    AUTO_DRIVER struct gpu_driver *driver = must_have(malloc(sizeof *driver));
-    *driver = (struct gpu_driver){.worker = worker, .timeout_ms = timeout_ms};
-
-    struct open_message opened = {.result = -ENODEV};
-    if ((result = call(driver, open_vendors, &opened, sizeof opened, err)) < 0)
-        return result;
-    if (opened.result < 0) {
-        *err = opened.err;
-        return opened.result;
-    }
-    driver->version = opened.version;
-    *out = driver;
-    driver = NULL;
+    *out = must_have(malloc(sizeof **out));
+    **out = (struct gpu_driver){.worker = worker, .ends = ends, .timeout_ms = timeout_ms};
     return 0;
+}
+
+void gpu_set_timeout(struct gpu_driver *driver, int64_t timeout_ms)
+{
+    driver->timeout_ms = timeout_ms;
 }
 
 void gpu_close(struct gpu_driver **driver)
@@ -146,9 +129,18 @@ int gpu_read(struct gpu_driver *driver, unsigned details, struct pool *pool, gpu
 {
     struct read_message request = {.details = details};
     *out = (gpu_list){0};
-    int result = call(driver, read_vendors, &request, sizeof request, err);
-    if (result < 0)
-        return result;
+    if (deadline_call(driver->worker, read_vendors, &request, sizeof request, driver->timeout_ms) <
+        0)
+        return error_say(err, ETIMEDOUT,
+                         "the GPU driver did not answer within %s and may be hung: look for Xid "
+                         "errors in dmesg, then reset the GPU or reboot (if it is only slow to "
+                         "start, turn on persistence mode or raise --driver-timeout)",
+                         duration_text(driver->timeout_ms).text);
+    if (driver->ends->result < 0) {
+        *err = driver->ends->err;
+        return driver->ends->result;
+    }
+    driver->version = driver->ends->version;
     FOR_EACH(gpu, request.gpus)
         *LIST_ADD(pool, *out) = copy_gpu(pool, gpu, (int)(gpu - request.gpus.items));
     return 0;

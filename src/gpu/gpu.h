@@ -20,17 +20,19 @@ struct gpu_driver;
 
 #define AUTO_DRIVER __attribute__((cleanup(gpu_close)))
 
-/*
- * Starts the driver. -ENODEV means that the machine has none, which is no fault; any other failure
- * is a broken one. No call here or later takes longer than `timeout_ms`: it fails with -ETIMEDOUT.
- */
+/* The driver itself starts with the first read. No call takes longer than the timeout. */
 int gpu_open(int64_t timeout_ms, struct gpu_driver **out, struct error *err);
+void gpu_set_timeout(struct gpu_driver *driver, int64_t timeout_ms);
 
 /* Leaves no thread and no device open. Sets *driver to NULL, and accepts that. */
 void gpu_close(struct gpu_driver **driver);
 
+/* NULL until a read has succeeded. */
 const char *gpu_driver_version(struct gpu_driver *driver);
 
-/* Every GPU, by index. One that cannot be read is listed with its error. */
+/*
+ * Every GPU, by index. One that cannot be read is listed with its error. -ENODEV means that the
+ * machine has no driver, which is no fault, and -ETIMEDOUT that a later read may yet succeed.
+ */
 int gpu_read(struct gpu_driver *driver, unsigned details, struct pool *pool, gpu_list *out,
              struct error *err);

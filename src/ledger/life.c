@@ -55,7 +55,7 @@ static bool process_lives(struct record *record)
     struct proc_stat stat;
     if (proc_read_stat(proc_own_root(), record->pid, &stat) < 0)
         return getpgid(record->pid) >= 0 || errno != ESRCH; /* hidepid may be hiding it */
-    record->stopped = stat.state == 'T';
+    record->stopped = stat.state == 'T' || stat.state == 't';
     return stat.start_ticks == record->start_ticks && !proc_has_ended(&stat);
 }
 

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "ledger/folder.h"
-#include "sys/file.h"
+#include "sys/file.h" /* NOLINT(readability-duplicate-include): not <sys/file.h> */
 #include "sys/proc.h"
 
 /* A holder needs about a millisecond. A crowd of them is waited out as long as it moves. */

@@ -51,7 +51,8 @@ static int write_draft(int dir, const char *name, const char *text, bool outlive
         return result;
     if (fchmod(fd, RECORD_MODE) < 0)
         return -errno;
-    int held = fcntl(fd, outlives_exec ? F_DUPFD : F_DUPFD_CLOEXEC, FIRST_HELD_FD);
+    int held = fcntl(fd, outlives_exec ? F_DUPFD : F_DUPFD_CLOEXEC,
+                     MIN(FIRST_HELD_FD, getdtablesize() / 2));
     return held < 0 ? -errno : held;
 }
 

@@ -109,9 +109,10 @@ int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out
 {
     gpu_list gpus = {0};
     int result = ledger_read(pool, records, err);
-    if (result == 0 && driver)
-        result = gpu_read(driver, GPU_EVERYTHING, pool, &gpus, err);
     if (result < 0)
+        return result;
+    result = gpu_read(driver, GPU_EVERYTHING, pool, &gpus, err);
+    if (result < 0 && result != -ENODEV)
         return result;
     node_attribute(&gpus, &records->claims);
 
@@ -119,7 +120,8 @@ int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out
     uname(&machine);
     *out = (struct snapshot){
         .host = pool_strdup(pool, machine.nodename),
-        .driver = driver ? pool_strdup(pool, gpu_driver_version(driver)) : NULL,
+        .driver = result == 0 ? pool_strdup(pool, gpu_driver_version(driver)) : NULL,
+        .note = result == 0 ? NULL : pool_strdup(pool, err->text),
     };
     struct survey survey = {.pool = pool, .now_us = clock_now_us()};
     FOR_EACH(gpu, gpus)

@@ -5,8 +5,8 @@
 #include "types/snapshot.h"
 
 /*
- * Reads the ledger and every detail of the GPUs, and joins them to their processes. A NULL driver
- * gives no GPUs. The snapshot points into `records`, and both live in the pool.
+ * Reads the ledger and every detail of the GPUs, and joins them to their processes. A machine
+ * with no driver has no GPUs. The snapshot points into `records`, and both live in the pool.
  */
 int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out,
               struct records *records, struct error *err);

@@ -38,16 +38,15 @@ void lineage_link_all(struct records *records)
         lineage_link(&records->claims, waiter);
 }
 
-string_list lineage_beneath(struct pool *pool, const struct records *records, const char *id)
+string_list lineage_beneath(struct pool *pool, const record_list *claims, const char *id,
+                            const char *outer)
 {
     string_list ancestors = {0};
-    const struct record *claim = record_find(&records->claims, id);
+    const struct record *claim = record_find(claims, id);
     if (!claim)
-        claim = record_find(&records->ended, id); /* its own parent may still stand */
-    if (!claim)
-        return ancestors;
+        return id && outer ? strings_split(pool, outer, ",") : ancestors;
     FOR_EACH(ancestor, claim->ancestors)
-        strings_add(pool, &ancestors, *ancestor);
-    strings_add(pool, &ancestors, claim->id);
+        strings_add(pool, &ancestors, pool_strdup(pool, *ancestor));
+    strings_add(pool, &ancestors, pool_strdup(pool, claim->id));
     return ancestors;
 }

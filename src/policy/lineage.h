@@ -11,5 +11,9 @@ void lineage_link(const record_list *claims, struct record *record);
 /* Sorts the claims by age, and links them and the waiters. */
 void lineage_link_all(struct records *records);
 
-/* The ancestors of a request made beneath the claim `id`: none if that is NULL or unknown. */
-string_list lineage_beneath(struct pool *pool, const struct records *records, const char *id);
+/*
+ * The ancestors of a request made beneath the claim `id`, which may be NULL. If that claim is gone,
+ * `outer`, which may be NULL too, names those above it with commas between.
+ */
+string_list lineage_beneath(struct pool *pool, const record_list *claims, const char *id,
+                            const char *outer);

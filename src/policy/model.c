@@ -22,12 +22,14 @@ struct server {
 };
 
 #define VLLM_SETTINGS                                                                              \
-    .kind = "vllm", .model = {{"--model"}}, .aliases = {{"--served-model-name"}},                  \
-    .port = {{"--port"}}, .default_port = 8000
+    .kind = "vllm", .model = {.flags = {"--model"}},                                               \
+    .aliases = {.flags = {"--served-model-name"}}, .port = {.flags = {"--port"}},                  \
+    .default_port = 8000
 
 #define SGLANG_SETTINGS                                                                            \
-    .kind = "sglang", .model = {{"--model-path", "--model"}},                                      \
-    .aliases = {{"--served-model-name"}}, .port = {{"--port"}}, .default_port = 30000
+    .kind = "sglang", .model = {.flags = {"--model-path", "--model"}},                             \
+    .aliases = {.flags = {"--served-model-name"}}, .port = {.flags = {"--port"}},                  \
+    .default_port = 30000
 
 static const struct server servers[] = {
     {.kind = "llama.cpp",
@@ -56,12 +58,12 @@ static const struct server servers[] = {
     {.kind = "ollama",
      .programs = {"ollama"},
      .verbs = {"runner"},
-     .model = {{"--model"}},
-     .port = {{"--port"}}},
+     .model = {.flags = {"--model"}},
+     .port = {.flags = {"--port"}}},
     {.kind = "ollama",
      .programs = {"ollama_llama_server"},
-     .model = {{"--model"}},
-     .port = {{"--port"}}},
+     .model = {.flags = {"--model"}},
+     .port = {.flags = {"--port"}}},
     {.kind = "tgi",
      .programs = {"text-generation-launcher"},
      .model = {{"--model-id"}, {"MODEL_ID"}},

@@ -15,6 +15,25 @@ struct place {
     struct standing user;
 };
 
+/*
+ * Whether a job of the user's for several GPUs has seen a later job come and go on one of them.
+ * Without this, any user who held nothing for a moment would scatter the GPUs that it had gathered.
+ */
+static bool was_overtaken(const struct records *records, const struct standing *user)
+{
+    FOR_EACH(waiter, records->waiters) {
+        if (waiter->uid != user->uid || waiter->min_gpus < 2 || waiter->parent ||
+            !queue_holds_back(waiter))
+            continue;
+        FOR_EACH(ended, records->ended)
+            if (ended->kind == RECORD_CLAIM && ended->gpus.count > 0 &&
+                ended->since_us > MAX(waiter->since_us, user->last_grant_us) &&
+                strings_contain(&waiter->gpus, ended->gpus.items[0]))
+                return true;
+    }
+    return false;
+}
+
 static struct standing measure_standing(struct pool *pool, const struct records *records, uid_t uid)
 {
     struct standing user = {.uid = uid};
@@ -30,7 +49,7 @@ static struct standing measure_standing(struct pool *pool, const struct records 
     FOR_EACH(ended, records->ended)
         if (ended->uid == uid && ended->kind == RECORD_CLAIM)
             user.last_grant_us = MAX(user.last_grant_us, ended->since_us);
-    user.gpus_held = held.count;
+    user.gpus_held = held.count > 0 && was_overtaken(records, &user) ? 0 : held.count;
     return user;
 }
 
@@ -100,7 +119,7 @@ static bool includes(const string_list *outer, const string_list *inner)
 
 bool queue_covers(const struct record *ahead, const struct record *behind)
 {
-    return !ahead->stopped && ahead->parent == behind->parent &&
+    return queue_holds_back(ahead) && ahead->parent == behind->parent &&
            ahead->demand.available_bytes <= behind->demand.available_bytes &&
            ahead->demand.max_util_pct >= behind->demand.max_util_pct &&
            ahead->demand.require_idle <= behind->demand.require_idle &&

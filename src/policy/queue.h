@@ -11,6 +11,12 @@
 record_refs queue_order(struct pool *pool, const struct records *records,
                         const struct record *newcomer);
 
+/* A waiter keeps nothing from others while it is stopped, or too few of its GPUs can be read. */
+static inline bool queue_holds_back(const struct record *waiter)
+{
+    return !waiter->stopped && waiter->gpus.count >= (size_t)waiter->min_gpus;
+}
+
 /* Whether `ahead` could use every GPU that `behind` could, which then has nothing to look for. */
 bool queue_covers(const struct record *ahead, const struct record *behind);
 

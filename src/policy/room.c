@@ -55,6 +55,11 @@ static int64_t count_processes(const struct gpu *gpu, const struct record *scope
             unexplained_bytes -= (int64_t)process->vram_bytes.value;
         if (process->kind == GPU_PROCESS_GRAPHICS)
             continue;
+        if (process->claim && is_within(scope, process->claim)) {
+            room->parent_processes++;
+            room->capacity_bytes -= (int64_t)process->vram_bytes.value;
+            continue;
+        }
         room->compute_processes++;
         room->unclaimed_processes += room->claim_count == 0 || !belongs_to_sibling(process, scope);
     }
@@ -69,7 +74,7 @@ static void keep_within_share(const struct gpu *gpu, const struct record *scope,
     int64_t unallocated = share - allocated_within(gpu, scope);
     room->available_bytes = MIN(room->available_bytes, unallocated - tally.promised_bytes);
     room->unclaimed_bytes = MIN(room->unclaimed_bytes, unallocated + tally.allocated_bytes);
-    room->capacity_bytes = MIN(room->capacity_bytes, share);
+    room->capacity_bytes = MIN(room->capacity_bytes, MAX(0, unallocated + tally.allocated_bytes));
 }
 
 struct room room_on(const struct gpu *gpu, const record_list *claims, const struct record *scope)
@@ -83,7 +88,7 @@ struct room room_on(const struct gpu *gpu, const record_list *claims, const stru
     int64_t free_bytes = (int64_t)gpu->free_bytes.value;
     room.available_bytes = free_bytes - tally.promised_bytes;
     room.unclaimed_bytes = free_bytes + tally.allocated_bytes;
-    room.capacity_bytes = free_bytes + (int64_t)gpu->used_bytes.value;
+    room.capacity_bytes += free_bytes + (int64_t)gpu->used_bytes.value;
     if (scope && scope->demand.claim_bytes != WHOLE_GPU)
         keep_within_share(gpu, scope, tally, &room);
     room.available_bytes = room.claimed_whole ? 0 : MAX(0, room.available_bytes);

@@ -21,7 +21,9 @@ struct room {
     size_t unclaimed_processes;
     bool idle_if_unclaimed;
 
-    int64_t capacity_bytes; /* as it would be if everything ended */
+    /* Nobody waits for the claim that it is nested in, so what that uses is there for good. */
+    size_t parent_processes;
+    int64_t capacity_bytes; /* as it would be if everything else ended */
 };
 
 /*

@@ -21,7 +21,12 @@ static ptrdiff_t position_in(const gpu_refs *refs, const struct gpu *gpu)
     return -1;
 }
 
-static bool is_of_type(const struct gpu *gpu, const char *type)
+static bool is_exact(const struct request *request)
+{
+    return request->listed.count > 0 && !request->listed_as_bound;
+}
+
+bool select_is_of_type(const struct gpu *gpu, const char *type)
 {
     return !type || (gpu->name && strcasestr(gpu->name, type));
 }
@@ -45,10 +50,12 @@ static enum verdict judge_for_good(const struct gpu *gpu, const struct room *roo
         return VERDICT_NOT_INHERITED;
     if (room->state == GPU_UNAVAILABLE)
         return VERDICT_FITS; /* too little is known to rule it out */
-    if (request->strict && !is_of_type(gpu, request->gpu_type))
+    if (request->strict && !select_is_of_type(gpu, request->gpu_type))
         return VERDICT_WRONG_TYPE;
     if (room->capacity_bytes < request->demand.available_bytes)
         return VERDICT_TOO_SMALL;
+    if (gpu->single_process && room->parent_processes > 0)
+        return VERDICT_PARENT_INSIDE;
     return VERDICT_FITS;
 }
 
@@ -65,7 +72,7 @@ static enum verdict judge_for_now(const struct gpu *gpu, const struct room *room
         return VERDICT_NOT_IDLE;
     if (room->available_bytes < demand->available_bytes)
         return VERDICT_LOW_MEMORY;
-    if (!is_calm_enough(gpu, demand))
+    if (room->parent_processes == 0 && !is_calm_enough(gpu, demand))
         return VERDICT_TOO_BUSY;
     return VERDICT_FITS;
 }
@@ -80,8 +87,7 @@ static bool could_use(const struct record *waiter, const struct gpu *gpu, const 
     return room->unclaimed_bytes >= waiter->demand.available_bytes &&
            (room->idle_if_unclaimed || !waiter->demand.require_idle) &&
            (room->unclaimed_processes == 0 || !gpu->single_process) &&
-           (room->claim_count > 0 || is_calm_enough(gpu, &waiter->demand)) &&
-           strings_contain(&waiter->gpus, gpu->uuid);
+           (room->claim_count + room->parent_processes > 0 || is_calm_enough(gpu, &waiter->demand));
 }
 
 static void assess(struct assessment *out, const struct records *records,
@@ -92,8 +98,10 @@ static void assess(struct assessment *out, const struct records *records,
     out->verdict = judge_for_good(out->gpu, &out->room, request, scope);
     if (out->verdict == VERDICT_FITS)
         out->verdict = judge_for_now(out->gpu, &out->room, &request->demand);
+    bool settling = position_in(&request->settling, out->gpu) >= 0;
     for (size_t i = 0; i < ahead->count && out->verdict == VERDICT_FITS; i++) {
-        if (could_use(ahead->items[i], out->gpu, &out->room)) {
+        if ((settling || could_use(ahead->items[i], out->gpu, &out->room)) &&
+            strings_contain(&ahead->items[i]->gpus, out->gpu->uuid)) {
             out->verdict = VERDICT_AWAITED;
             out->awaited_by = ahead->items[i];
         }
@@ -116,7 +124,7 @@ static record_refs find_place(struct pool *pool, const struct records *records,
         selection->queue_length++;
         if (*waiter == asker)
             selection->place = selection->queue_length;
-        else if (selection->place == 0)
+        else if (selection->place == 0 && queue_holds_back(*waiter))
             *LIST_ADD(pool, ahead) = *waiter;
     }
     return ahead;
@@ -126,10 +134,10 @@ static struct ranked rank(struct assessment *assessment, const struct request *r
 {
     const struct gpu *gpu = assessment->gpu;
     const struct room *room = &assessment->room;
-    if (request->listed.count > 0)
+    if (is_exact(request))
         return (struct ranked){assessment, {position_in(&request->listed, gpu)}};
 
-    bool other_type = !is_of_type(gpu, request->gpu_type);
+    bool other_type = !select_is_of_type(gpu, request->gpu_type);
     if (request->policy == POLICY_MOST_FREE)
         return (struct ranked){assessment, {other_type, -room->available_bytes}};
     if (request->policy == POLICY_PACK)
@@ -174,7 +182,7 @@ static void pick(struct pool *pool, const struct request *request, struct select
     LIST_SORT(fitting, compare_ranked);
 
     const struct gpu *lead = NULL;
-    size_t limit = request->listed.count > 0 ? request->listed.count : (size_t)request->max_gpus;
+    size_t limit = is_exact(request) ? request->listed.count : (size_t)request->max_gpus;
     FOR_EACH(ranked, fitting) {
         const struct gpu *gpu = ranked->assessment->gpu;
         if (!lead && count_with(selection, gpu, false) >= selection->needed)
@@ -190,7 +198,7 @@ struct selection select_gpus(struct pool *pool, const gpu_list *gpus, const stru
                              const struct request *request, const struct record *asker)
 {
     struct selection selection = {
-        .needed = request->listed.count > 0 ? request->listed.count : (size_t)request->min_gpus,
+        .needed = is_exact(request) ? request->listed.count : (size_t)request->min_gpus,
     };
     record_refs ahead = find_place(pool, records, asker, &selection);
     FOR_EACH(gpu, *gpus) {

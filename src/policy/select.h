@@ -16,7 +16,9 @@ struct request {
     const char *gpu_type; /* part of a name, or NULL */
     bool strict;          /* accept no other type */
 
-    gpu_refs listed; /* if there are any: all of these, in this order, or none */
+    gpu_refs listed;      /* if there are any: all of these, in this order, or none */
+    bool listed_as_bound; /* they are only those to choose from */
+    gpu_refs settling;    /* a claim on them has just ended, and its memory may be on its way out */
     gpu_refs inherited;
     const char *inherited_bound; /* the variable that leaves only `inherited`, or NULL */
 };
@@ -41,6 +43,7 @@ enum verdict {
     VERDICT_NOT_INHERITED,
     VERDICT_WRONG_TYPE,
     VERDICT_TOO_SMALL,
+    VERDICT_PARENT_INSIDE,
 };
 
 static inline bool verdict_is_final(enum verdict verdict)
@@ -76,3 +79,6 @@ struct selection {
  */
 struct selection select_gpus(struct pool *pool, const gpu_list *gpus, const struct records *records,
                              const struct request *request, const struct record *asker);
+
+/* Any GPU is of the type NULL. */
+bool select_is_of_type(const struct gpu *gpu, const char *type);

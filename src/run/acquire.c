@@ -43,10 +43,13 @@ static int refuse(struct seeker *seeker, int64_t waited_ms)
     return timed_out ? EXIT_TIMED_OUT : exit_code_of(selection->outcome);
 }
 
-static void warn_of_company(struct seeker *seeker)
+static void warn_of_compromises(struct seeker *seeker)
 {
     FOR_EACH(assessment, seeker->selection.assessments) {
         const struct gpu *gpu = assessment->gpu;
+        if (assessment->picked && !select_is_of_type(gpu, seeker->request.gpu_type))
+            log_warn("GPU %d is not of type '%s'; --strict accepts no other", gpu->index,
+                     seeker->request.gpu_type);
         if (assessment->picked && assessment->room.state == GPU_BUSY && !seeker->ticket.parent)
             log_warn("GPU %d is busy: programs without a claim use %s of it; --require-idle avoids "
                      "such GPUs",
@@ -62,7 +65,7 @@ static void announce(struct seeker *seeker, int64_t waited_ms)
                 seeker->request.max_gpus ? "no GPU fits, so going on with none" : "using no GPU");
         return;
     }
-    warn_of_company(seeker);
+    warn_of_compromises(seeker);
     const gpu_refs *picked = &seeker->selection.picked;
     int64_t bytes = seeker->request.demand.claim_bytes;
     const char *share = pool_printf(pool, "%s %s ", size_text(bytes).text,
@@ -72,7 +75,7 @@ static void announce(struct seeker *seeker, int64_t waited_ms)
             waited_ms > 0 ? after : "");
 }
 
-int acquire_gpus(struct seeker *seeker, const struct wish *wish, const char *program)
+int acquire_gpus(struct seeker *seeker, const struct wish *wish)
 {
     struct error err;
     if (seeker_open(seeker, wish, &err) < 0 || seeker_try(seeker, &err) < 0)
@@ -82,9 +85,6 @@ int acquire_gpus(struct seeker *seeker, const struct wish *wish, const char *pro
 
     int64_t waited_ms = 0;
     if (wish->wait && seeker->selection.outcome == OUTCOME_NOT_NOW) {
-        int result = program ? program_check(program, &err) : 0;
-        if (result < 0)
-            return fail(&err, program_exit_code(result));
         int64_t started_ms = clock_now_ms();
         if (wait_in_queue(seeker, &err) < 0)
             return fail(&err, EXIT_WRAPPER_FAILED);
@@ -103,6 +103,9 @@ void acquire_enter(struct seeker *seeker)
     program_change_environment(&changes);
     if (seeker->claimed)
         setenv(CLAIM_VARIABLE, seeker->ticket.id, 1);
+    if (seeker->claimed && seeker->ticket.parent)
+        setenv(OUTER_CLAIMS_VARIABLE, strings_join(&seeker->pool, &seeker->ticket.ancestors, ","),
+               1);
     seeker_close(seeker);
 }
 

@@ -3,11 +3,8 @@
 
 #include "run/seeker.h"
 
-/*
- * Claims GPUs, after a wait if need be. Nobody should wait for hours to learn of a typing error,
- * so a `program` that is not NULL is looked for first.
- */
-int acquire_gpus(struct seeker *seeker, const struct wish *wish, const char *program);
+/* Claims GPUs, after a wait if need be. */
+int acquire_gpus(struct seeker *seeker, const struct wish *wish);
 
 /* Prints what would be picked, and why the rest would not. */
 int acquire_dry_run(const struct wish *wish, bool json);

@@ -12,9 +12,15 @@ int seeker_read_gpus(struct seeker *seeker, struct error *err)
 {
     if (!seeker->driver)
         return 0;
+    struct pool pool = {0};
+    gpu_list gpus;
+    int result = gpu_read(seeker->driver, seeker->details, &pool, &gpus, err);
+    if (result < 0)
+        return result;
     pool_clear(&seeker->gpu_pool);
-    seeker->gpus = (gpu_list){0};
-    return gpu_read(seeker->driver, seeker->details, &seeker->gpu_pool, &seeker->gpus, err);
+    seeker->gpu_pool = pool;
+    seeker->gpus = gpus;
+    return 0;
 }
 
 int seeker_open(struct seeker *seeker, const struct wish *wish, struct error *err)
@@ -93,18 +99,29 @@ static void update_ticket(struct seeker *seeker)
     struct record *ticket = &seeker->ticket;
     if (seeker->ticket_fd < 0) {
         ticket->since_us = clock_now_us();
-        ticket->ancestors = (string_list){0};
-        string_list ancestors =
-            lineage_beneath(&seeker->look_pool, &seeker->records, getenv(CLAIM_VARIABLE));
-        FOR_EACH(id, ancestors)
-            strings_add(&seeker->pool, &ticket->ancestors, pool_strdup(&seeker->pool, *id));
+        ticket->ancestors = lineage_beneath(&seeker->pool, &seeker->records.claims,
+                                            getenv(CLAIM_VARIABLE), getenv(OUTER_CLAIMS_VARIABLE));
     }
     lineage_link(&seeker->records.claims, ticket);
 }
 
-static bool divides_a_share(const struct record *ticket)
+static void find_settling(struct seeker *seeker)
 {
-    return ticket->parent && ticket->parent->demand.claim_bytes != WHOLE_GPU;
+    int64_t now_ms = clock_now_ms();
+    for (size_t i = 0; i < seeker->gpus.count; i++) {
+        const struct gpu *gpu = &seeker->gpus.items[i];
+        struct claim_watch *seen = i < seeker->claims_seen.count
+                                       ? &seeker->claims_seen.items[i]
+                                       : LIST_ADD(&seeker->pool, seeker->claims_seen);
+        size_t count = 0;
+        FOR_EACH(claim, seeker->records.claims)
+            count += strings_contain(&claim->gpus, gpu->uuid);
+        if (count < seen->claim_count)
+            seen->settled_ms = now_ms + SETTLE_MS;
+        seen->claim_count = count;
+        if (now_ms < seen->settled_ms)
+            *LIST_ADD(&seeker->look_pool, seeker->request.settling) = gpu;
+    }
 }
 
 int seeker_decide(struct seeker *seeker, struct error *err)
@@ -114,8 +131,10 @@ int seeker_decide(struct seeker *seeker, struct error *err)
     update_ticket(seeker);
     *request = seeker->wish->request;
     request->inherited = gpu_inherited(pool, &seeker->gpus, &request->inherited_bound);
-    if (seeker->wish->memory_by_default && divides_a_share(&seeker->ticket))
-        request->demand.available_bytes = 0; /* the share may be less than the default */
+    if (seeker->wish->memory_by_default && seeker->ticket.parent)
+        request->demand.available_bytes = 0; /* the parent has settled how much is enough */
+    if (seeker->wish->wait)
+        find_settling(seeker);
     int result = find_listed(seeker, err);
     if (result < 0)
         return result;
@@ -159,9 +178,9 @@ static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *
     struct record record = seeker->ticket;
     record.kind = RECORD_CLAIM;
     record.since_us = clock_now_us();
+    if (seeker->request.demand.claim_bytes == WHOLE_GPU && record.parent)
+        seeker->request.demand.claim_bytes = record.parent->demand.claim_bytes;
     record.demand = seeker->request.demand;
-    if (record.demand.claim_bytes == WHOLE_GPU && divides_a_share(&record))
-        record.demand.claim_bytes = record.parent->demand.claim_bytes;
     FOR_EACH(gpu, seeker->selection.picked)
         strings_add(&seeker->look_pool, &record.gpus, (*gpu)->uuid);
 
@@ -175,14 +194,29 @@ static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *
     return 0;
 }
 
+static string_list candidates(struct seeker *seeker)
+{
+    string_list uuids = {0};
+    FOR_EACH(assessment, seeker->selection.assessments)
+        if (!verdict_is_final(assessment->verdict) && assessment->verdict != VERDICT_UNREADABLE)
+            strings_add(&seeker->look_pool, &uuids, assessment->gpu->uuid);
+    return uuids;
+}
+
+bool seeker_needs_ticket(struct seeker *seeker)
+{
+    if (!seeker->wish->wait || seeker->selection.outcome != OUTCOME_NOT_NOW)
+        return false;
+    const struct record *queued = seeker_in_queue(seeker);
+    return !queued || queued->gpus.count != candidates(seeker).count;
+}
+
 static int join_queue(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
 {
     struct record record = seeker->ticket;
     record.demand = seeker->request.demand;
     record.min_gpus = (int)seeker->selection.needed;
-    FOR_EACH(assessment, seeker->selection.assessments)
-        if (!verdict_is_final(assessment->verdict) && assessment->gpu->uuid)
-            strings_add(&seeker->look_pool, &record.gpus, assessment->gpu->uuid);
+    record.gpus = candidates(seeker);
 
     if (seeker->bell < 0)
         seeker->bell = bell_open(record.id);
@@ -191,7 +225,7 @@ static int join_queue(struct seeker *seeker, struct ledger_lock *lock, struct er
     int held = ledger_add(lock, &record, err);
     if (held < 0)
         return held;
-    close_fd(&seeker->ticket_fd); /* of an earlier record, if the ledger was deleted */
+    close_fd(&seeker->ticket_fd); /* of the record that this one replaces */
     seeker->ticket_fd = held;
     return 0;
 }
@@ -223,6 +257,5 @@ int seeker_try(struct seeker *seeker, struct error *err)
 
     if (seeker->selection.picked.count > 0)
         return claim(seeker, &lock, err);
-    bool may_wait = seeker->wish->wait && seeker->selection.outcome == OUTCOME_NOT_NOW;
-    return may_wait && !seeker_in_queue(seeker) ? join_queue(seeker, &lock, err) : 0;
+    return seeker_needs_ticket(seeker) ? join_queue(seeker, &lock, err) : 0;
 }

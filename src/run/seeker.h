@@ -6,6 +6,7 @@
 #include "policy/select.h"
 
 #define CLAIM_VARIABLE "GPUHERD_CLAIM"
+#define OUTER_CLAIMS_VARIABLE "GPUHERD_OUTER_CLAIMS"
 
 /* A request as the user put it, before anything is known of the machine. */
 struct wish {
@@ -19,18 +20,27 @@ struct wish {
     int64_t poll_interval_ms, driver_timeout_ms;
 };
 
+/* How long a GPU stays kept for a waiter after a claim's end, whatever is still in its memory. */
+#define SETTLE_MS 1000
+
+struct claim_watch {
+    size_t claim_count;
+    int64_t settled_ms;
+};
+
 struct seeker {
     const struct wish *wish;
     struct pool pool;
     struct record ticket; /* its place in the queue, and the pattern of its claim */
     int ticket_fd, bell;  /* open while it waits */
-    bool claimed;
+    bool claimed, warned_of_delay;
 
     /* The last reading of the GPUs. */
     struct gpu_driver *driver;
     unsigned details;
     struct pool gpu_pool;
     gpu_list gpus;
+    LIST_OF(struct claim_watch) claims_seen; /* one for each GPU */
 
     /* The last reading of the ledger, and the decision made from both. */
     struct pool look_pool;
@@ -60,3 +70,6 @@ int seeker_try(struct seeker *seeker, struct error *err);
 
 /* Its own record in the last reading of the ledger, or NULL if it is not in the queue. */
 const struct record *seeker_in_queue(const struct seeker *seeker);
+
+/* Whether it should be in the queue and is not, or is there with GPUs that have changed since. */
+bool seeker_needs_ticket(struct seeker *seeker);

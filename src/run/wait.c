@@ -62,6 +62,8 @@ static struct plan make_plan(struct seeker *seeker)
 
     /* A look reads every record, so the far end of a long queue looks seldom. */
     int64_t thrifty_ms = (int64_t)(own.depth * records->waiters.count);
+    if (seeker->request.settling.count > 0)
+        plan.interval_ms = MIN(plan.interval_ms, SETTLE_MS);
     if (plan.behind)
         plan.interval_ms = MIN(MAX(BEHIND_LOOK_MS, thrifty_ms), BEHIND_LOOK_LIMIT_MS);
     return plan;
@@ -88,7 +90,7 @@ static int look_ahead(struct seeker *seeker, struct plan *plan, struct error *er
         result = seeker_decide(seeker, err);
     if (result < 0)
         return result;
-    return seeker->selection.outcome == OUTCOME_GRANTED || !seeker_in_queue(seeker);
+    return seeker->selection.outcome == OUTCOME_GRANTED || seeker_needs_ticket(seeker);
 }
 
 /* `hopeful` saves a look when the turn has probably come, and every millisecond idles a GPU. */
@@ -96,12 +98,15 @@ static int attempt(struct seeker *seeker, bool hopeful, struct plan *plan, struc
 {
     bell_drain(seeker->bell);
     int result = hopeful ? seeker_read_gpus(seeker, err) : look_ahead(seeker, plan, err);
-    if (result < 0 || (result == 0 && !hopeful))
-        return result;
-
-    result = seeker_try(seeker, err);
-    if (result == -EBUSY) {
-        log_warn("%s", err->text); /* a stuck lock is no reason to lose a place in the queue */
+    if (result == 0 && !hopeful)
+        return 0;
+    if (result >= 0)
+        result = seeker_try(seeker, err);
+    if (result == -EBUSY || result == -ETIMEDOUT) {
+        /* A stuck lock or a slow driver is no reason to lose a place in the queue. */
+        if (!seeker->warned_of_delay)
+            log_warn("%s; still waiting", err->text);
+        seeker->warned_of_delay = true;
         result = seeker_look(seeker, err);
         seeker->selection.outcome = OUTCOME_NOT_NOW;
     }

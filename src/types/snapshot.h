@@ -38,6 +38,7 @@ struct gpu_view {
 struct snapshot {
     const char *host;
     const char *driver; /* its version, or NULL if there is none */
+    const char *note;   /* why there is none */
     LIST_OF(struct gpu_view) gpus;
     record_views waiting; /* in the order in which they will be served */
 };

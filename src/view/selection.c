@@ -81,6 +81,8 @@ const char *selection_reason(struct pool *pool, const struct request *request,
     case VERDICT_WRONG_TYPE:
         return pool_printf(pool, "its type is %s, not '%s'", gpu->name ? gpu->name : "unknown",
                            request->gpu_type);
+    case VERDICT_PARENT_INSIDE:
+        return "in exclusive mode, and the job that this run is nested in is on it";
     case VERDICT_TOO_SMALL:
         return pool_printf(pool, "at most %s of memory to be had, and %s needed",
                            size_text(room->capacity_bytes).text, needed.text);
@@ -101,6 +103,9 @@ const char *selection_shortfall(struct pool *pool, const struct selection *selec
 {
     const char *needs =
         pool_printf(pool, "needs %zu GPU%s", selection->needed, text_plural(selection->needed));
+    if (selection->outcome == OUTCOME_NEVER && selection->possible == selection->assessments.count)
+        return pool_printf(pool, "%s and can never fit: this machine has %zu", needs,
+                           selection->possible);
     if (selection->outcome == OUTCOME_NEVER)
         return pool_printf(pool, "%s and can never fit: %zu of this machine's %zu could do", needs,
                            selection->possible, selection->assessments.count);
