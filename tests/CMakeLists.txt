@@ -1,4 +1,5 @@
 add_subdirectory(sim)
+add_subdirectory(workloads)
 add_subdirectory(hardware)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt)
     add_subdirectory(unit)

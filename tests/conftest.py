@@ -8,6 +8,7 @@ import pytest
 
 from harness import Machine
 from harness.build import copy_build
+from harness.cgroups import Cgroup, scratch_cgroup
 
 
 @pytest.fixture(scope="session")
@@ -22,4 +23,11 @@ def programs() -> Iterator[Path]:
 def machine(programs: Path) -> Iterator[Machine]:
     """A machine with a simulated driver, no GPUs yet, and an empty ledger."""
     with Machine(programs) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def cgroup() -> Iterator[Cgroup]:
+    """An empty version 2 cgroup."""
+    with scratch_cgroup() as fresh:
         yield fresh
