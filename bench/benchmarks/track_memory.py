@@ -1,0 +1,59 @@
+"""The tracker's own memory over 100,000 samples, and the time it spends on an 8 GiB job's PSS."""
+
+import itertools
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.measure import Figure
+from bench.tracking import children, cpu_ms, start_job
+from harness import Machine
+from harness.tracking import parse_samples
+
+EARLY, LATE = 1000, 100_000
+LARGE_MIB = 8192
+
+
+def memory_kib(pid: int, key: str) -> int:
+    return int(re.findall(rf"{key}: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[0])
+
+
+def own_memory(machine: Machine) -> Iterator[Figure]:
+    tree = start_job(machine, "crowd", 10, 50)
+    tracker = machine.spawn("track", "-i", "1ms", "-p", tree.pid, stdout=subprocess.PIPE)
+    assert tracker.popen.stdout
+    resident_kib = []
+    for count in (EARLY, LATE - EARLY):
+        assert sum(1 for _ in itertools.islice(tracker.popen.stdout, count)) == count
+        resident_kib.append(memory_kib(tracker.pid, "Rss"))
+    tracker.close()
+    early_kib, late_kib = resident_kib
+    yield Figure(f"resident after {EARLY:,} samples", early_kib / 1024, "MiB", at_most=4)
+    yield Figure(f"resident after {LATE:,} samples", late_kib / 1024, "MiB", at_most=4)
+    yield Figure("growth", late_kib - early_kib, "KiB", at_most=64)
+
+
+def measure(machine: Machine) -> Iterator[Figure]:
+    machine.use_driver(None)
+    jobs = [start_job(machine, "memory", mib, 0) for mib in (1, LARGE_MIB)]
+    # These run for as long as the 100,000 samples take.
+    start_secs = time.monotonic()
+    small, large = (machine.spawn("track", "-p", job.pid) for job in jobs)
+    wrapper = machine.spawn("track", "-o", "samples", "workload", "crowd", 100, 500)
+    yield from own_memory(machine)
+
+    # The helper is a fork, so most of its pages are the tracker's too.
+    helpers = [pid for pid in children(wrapper.pid) if not children(pid)]
+    kib = memory_kib(wrapper.pid, "Rss") + sum(memory_kib(pid, "Private_Dirty") for pid in helpers)
+    yield Figure("resident, wrapping 100 processes", kib / 1024, "MiB", at_most=4)
+
+    pss_ms = cpu_ms(large) - cpu_ms(small)
+    wall_secs = time.monotonic() - start_secs
+    samples = [sample["cpu"] for sample in parse_samples(large.stdout)]
+    assert samples[-1]["process_pss_mib"] >= LARGE_MIB
+    oldest_ms = max(cpu["process_pss_age_ms"] for cpu in samples)
+    share_pct = 100 * pss_ms / 1000 / wall_secs
+    yield Figure("8 GiB job: time on PSS", share_pct, "%", 1, f"of {wall_secs:.0f} s")
+    yield Figure("8 GiB job: oldest PSS", oldest_ms / 1000, "s")

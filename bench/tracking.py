@@ -1,0 +1,37 @@
+"""What the benchmarks of `track` share."""
+
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import Machine, Process
+
+# A process that has not run is read again on every 16th sample, so a fair mean spans that many.
+SAMPLES = 16
+
+
+def start_job(machine: Machine, *shape: object) -> Process:
+    """Start a shape of tests/workloads/workload.c, and wait until it is all there."""
+    job = machine.start("workload", *shape, stdin=subprocess.PIPE)
+    job.wait_for_output("ready")
+    return job
+
+
+def children(pid: int) -> list[int]:
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def cpu_ms(process: Process) -> float:
+    """The time of all its threads, from the clock that clock_getcpuclockid(3) names."""
+    if process.returncode is not None:
+        raise RuntimeError(f"{process.argv[0]} has ended: {process.stderr}")
+    return time.clock_gettime(~process.pid << 3 | 2) * 1000
+
+
+def ms_per_sample(samplers: Sequence[Process], interval_secs: float) -> list[float]:
+    """What a sample costs each of them once they have warmed up."""
+    time.sleep(2.5 * interval_secs)  # so that the span starts and ends between two samples
+    before = [cpu_ms(sampler) for sampler in samplers]
+    time.sleep(SAMPLES * interval_secs)
+    return [(cpu_ms(one) - ms) / SAMPLES for one, ms in zip(samplers, before, strict=True)]
