@@ -7,6 +7,8 @@
 /* Beyond this a double has no fraction left, and nothing real is being measured. */
 #define LARGEST_NUMBER 9e15
 
+#define SPELLING (JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15))
+
 json_t *json_document(void)
 {
     return must_have(json_pack("{s:i}", "schema", JSON_SCHEMA));
@@ -52,8 +54,7 @@ json_t *json_decimal(struct reading reading, int decimals)
 
 static int print(const json_t *document, FILE *out, size_t layout)
 {
-    size_t flags = layout | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15);
-    return json_dumpf(document, out, flags) < 0 || fputc('\n', out) == EOF ? -EIO : 0;
+    return json_dumpf(document, out, layout | SPELLING) < 0 || fputc('\n', out) == EOF ? -EIO : 0;
 }
 
 int json_print(const json_t *document, FILE *out)
@@ -64,6 +65,11 @@ int json_print(const json_t *document, FILE *out)
 int json_print_line(const json_t *document, FILE *out)
 {
     return print(document, out, JSON_COMPACT);
+}
+
+char *json_line(const json_t *document)
+{
+    return must_have(json_dumps(document, JSON_COMPACT | SPELLING));
 }
 
 const char *json_get_text(struct pool *pool, const json_t *object, const char *key)

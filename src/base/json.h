@@ -25,6 +25,9 @@ json_t *json_decimal(struct reading reading, int decimals);
 int json_print(const json_t *document, FILE *out);
 int json_print_line(const json_t *document, FILE *out);
 
+/* The same line without its newline, for the caller to free. */
+NEVER_NULL char *json_line(const json_t *document);
+
 /* A member's value: NULL, unknown or empty if it is missing or of another type. */
 const char *json_get_text(struct pool *pool, const json_t *object, const char *key);
 struct reading json_get_reading(const json_t *object, const char *key);

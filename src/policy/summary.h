@@ -4,9 +4,23 @@
 #include "types/sample.h"
 #include "types/summary.h"
 
+/* The makings of a mean over the time for which its value was known. */
+struct timed_sum {
+    double amount, secs;
+};
+
 /* Start from a zeroed one. */
 struct summary_fold {
     struct summary so_far;
+    int64_t samples;
+    double first_interval_secs;
+
+    struct timed_sum cpu_window; /* the latest samples, while too short to show a peak */
+    struct timed_sum gpu_usage, gpus_touched;
+    bool fullest_missed; /* a sample held GPU memory, and did not say how it was spread */
+
+    double last_pss_bytes, rss_then_bytes; /* at the last fresh reading of PSS */
+    double peak_rss_since_bytes;
 };
 
 void summary_add(struct summary_fold *fold, double interval_secs, const struct tree_sample *tree);

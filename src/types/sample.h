@@ -42,11 +42,13 @@ struct host_disk {
     LIST_OF(struct host_mount) mounts;
 };
 
+typedef LIST_OF(struct host_disk) disk_list;
+
 struct host_sample {
     struct host_cpu cpu;
     struct host_memory memory;
     LIST_OF(struct host_interface) interfaces;
-    LIST_OF(struct host_disk) disks;
+    disk_list disks;
 };
 
 /* The tracked process and all its descendants. Everything is unknown if there is no target. */

@@ -1,0 +1,182 @@
+#include "track/host.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "sys/disks.h"
+#include "sys/kept.h"
+#include "track/host_space.h"
+
+/* The kernel's running totals at one moment. */
+struct totals {
+    struct pool pool;
+    struct cpu_counters cpu;
+    byte_counters interfaces, devices;
+};
+
+struct host_meter {
+    struct kept_file stat, meminfo, net_dev, diskstats, mountinfo;
+    struct totals last;
+
+    struct pool layout_pool;
+    disk_list layout; /* the disks and their mounts, which seldom change */
+    struct space_meter space;
+};
+
+static struct totals read_totals(struct host_meter *meter)
+{
+    struct totals now = {0};
+    struct pool *pool = &now.pool;
+    now.cpu = counters_parse_stat(pool, kept_read(&meter->stat));
+    now.interfaces = counters_parse_net_dev(pool, pool_strdup(pool, kept_read(&meter->net_dev)));
+    now.devices = counters_parse_diskstats(pool, pool_strdup(pool, kept_read(&meter->diskstats)));
+    return now;
+}
+
+static double advance(uint64_t before, uint64_t now)
+{
+    return now > before ? (double)(now - before) : 0;
+}
+
+/* Only a CPU that was online at both ends of the interval counts. */
+static struct host_cpu cpu_between(struct pool *pool, const struct cpu_counters *before,
+                                   const struct cpu_counters *now)
+{
+    struct host_cpu cpu = {.runnable = now->runnable};
+    double tick_secs = 1 / (double)sysconf(_SC_CLK_TCK);
+    double all_busy = 0, all_ticks = 0, online = 0;
+    for (size_t i = 0; i < now->cpus.count; i++) {
+        struct reading *core_pct = LIST_ADD(pool, cpu.per_core_pct);
+        if (i >= before->cpus.count || !before->cpus.items[i].online || !now->cpus.items[i].online)
+            continue;
+        const struct cpu_ticks *from = &before->cpus.items[i], *to = &now->cpus.items[i];
+        double user = advance(from->user, to->user), system = advance(from->system, to->system);
+        double busy = user + system + advance(from->other, to->other);
+        double ticks = busy + advance(from->idle, to->idle);
+        cpu.user_secs = reading_sum(cpu.user_secs, reading_of(user * tick_secs));
+        cpu.system_secs = reading_sum(cpu.system_secs, reading_of(system * tick_secs));
+        if (ticks > 0)
+            *core_pct = reading_of(100 * busy / ticks);
+        all_busy += busy;
+        all_ticks += ticks;
+        online++;
+    }
+    if (all_ticks > 0)
+        cpu.cores_used = reading_of(online * all_busy / all_ticks);
+    return cpu;
+}
+
+/* A count that went back was reset or has wrapped, and what passed meanwhile is lost. */
+static struct reading bytes_between(uint64_t before, uint64_t now)
+{
+    return now >= before ? reading_of((double)(now - before)) : UNKNOWN;
+}
+
+static struct traffic traffic_of(const struct byte_counter *counter, const byte_counters *before,
+                                 const byte_counters *now)
+{
+    size_t index = (size_t)(counter - now->items);
+    const struct byte_counter *last = counters_find(before, counter->name, index);
+    return (struct traffic){
+        .in_bytes = last ? bytes_between(last->in_bytes, counter->in_bytes) : UNKNOWN,
+        .out_bytes = last ? bytes_between(last->out_bytes, counter->out_bytes) : UNKNOWN,
+        .in_total_bytes = reading_of((double)counter->in_bytes),
+        .out_total_bytes = reading_of((double)counter->out_bytes),
+    };
+}
+
+/* A drive that was empty, and so left out, shows its new medium by being read. */
+static bool devices_changed(const byte_counters *before, const byte_counters *now)
+{
+    if (before->count != now->count)
+        return true;
+    for (size_t i = 0; i < now->count; i++) {
+        const struct byte_counter *from = &before->items[i], *to = &now->items[i];
+        if (!text_equal(from->name, to->name) || (from->in_bytes == 0 && to->in_bytes > 0))
+            return true;
+    }
+    return false;
+}
+
+static void read_layout(struct host_meter *meter, const byte_counters *devices)
+{
+    AUTO_POOL struct pool scratch = {0};
+    mount_table mounts = mounts_parse(&scratch, kept_read(&meter->mountinfo));
+    pool_clear(&meter->layout_pool);
+    meter->layout = disks_find(&meter->layout_pool, devices, &mounts);
+}
+
+static struct host_disk copy_disk(struct pool *pool, const struct host_disk *disk)
+{
+    struct host_disk copy = {.name = pool_strdup(pool, disk->name), .stacked = disk->stacked};
+    FOR_EACH(mount, disk->mounts)
+        *LIST_ADD(pool, copy.mounts) = (struct host_mount){
+            .mount_point = pool_strdup(pool, mount->mount_point),
+            .filesystem = pool_strdup(pool, mount->filesystem),
+        };
+    return copy;
+}
+
+static void read_disks(struct host_meter *meter, struct pool *pool, const byte_counters *devices,
+                       struct host_sample *out)
+{
+    if (mounts_changed(meter->mountinfo.fd) || devices_changed(&meter->last.devices, devices))
+        read_layout(meter, devices);
+
+    /* The layout is in the order of the devices, so one pass pairs them. */
+    FOR_EACH(device, *devices) {
+        size_t next = out->disks.count;
+        if (next == meter->layout.count ||
+            !text_equal(meter->layout.items[next].name, device->name))
+            continue;
+        struct host_disk *disk = LIST_ADD(pool, out->disks);
+        *disk = copy_disk(pool, &meter->layout.items[next]);
+        disk->traffic = traffic_of(device, &meter->last.devices, devices);
+    }
+    space_read(&meter->space, &out->disks);
+}
+
+struct host_meter *host_open(void)
+{
+    struct host_meter *meter = must_have(calloc(1, sizeof *meter));
+    meter->stat = kept_open("stat");
+    meter->meminfo = kept_open("meminfo");
+    meter->net_dev = kept_open("net/dev");
+    meter->diskstats = kept_open("diskstats");
+    meter->mountinfo = kept_open("self/mountinfo");
+    meter->last = read_totals(meter);
+    read_layout(meter, &meter->last.devices);
+    return meter;
+}
+
+void host_close(struct host_meter *meter)
+{
+    if (!meter)
+        return;
+    space_close(&meter->space);
+    kept_close(&meter->stat);
+    kept_close(&meter->meminfo);
+    kept_close(&meter->net_dev);
+    kept_close(&meter->diskstats);
+    kept_close(&meter->mountinfo);
+    pool_clear(&meter->last.pool);
+    pool_clear(&meter->layout_pool);
+    free(meter);
+}
+
+void host_read(struct host_meter *meter, struct pool *pool, struct host_sample *out)
+{
+    struct totals now = read_totals(meter);
+    *out = (struct host_sample){
+        .cpu = cpu_between(pool, &meter->last.cpu, &now.cpu),
+        .memory = counters_parse_meminfo(kept_read(&meter->meminfo)),
+    };
+    FOR_EACH(counter, now.interfaces)
+        *LIST_ADD(pool, out->interfaces) = (struct host_interface){
+            .name = pool_strdup(pool, counter->name),
+            .traffic = traffic_of(counter, &meter->last.interfaces, &now.interfaces),
+        };
+    read_disks(meter, pool, &now.devices, out);
+    pool_clear(&meter->last.pool);
+    meter->last = now;
+}
