@@ -58,10 +58,14 @@ class Sysroot:
         return sample
 
     def _is_watched_by(self, pid):
-        """Whether it has opened the tables and then gone to sleep."""
-        files = [os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()]
-        opened = str(self.root / "proc/self/mountinfo") in files
-        return opened and Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "S"
+        """Whether it has opened the tables, and all its threads have then gone to sleep."""
+        process = Path(f"/proc/{pid}")
+        try:
+            files = [fd.readlink() for fd in process.glob("fd/*")]
+            stats = [stat.read_text() for stat in process.glob("task/*/stat")]
+        except OSError:
+            return False
+        return self.root / "proc/self/mountinfo" in files and all(") S " in stat for stat in stats)
 
 
 @pytest.fixture
