@@ -19,6 +19,15 @@ target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(herd PUBLIC GPUHERD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(herd PUBLIC jansson Threads::Threads ${CMAKE_DL_LIBS})
 
+# The report's style sheet and script become lists of bytes, for view/report.c to include.
+foreach(asset report.css report.js)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS view/${asset})
+    file(READ view/${asset} bytes HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+    file(GENERATE OUTPUT assets/view/${asset}.inc CONTENT "${bytes}\n")
+endforeach()
+target_include_directories(herd PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/assets)
+
 add_executable(gpuherd cli/main.c)
 target_link_libraries(gpuherd PRIVATE herd)
 set_target_properties(gpuherd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

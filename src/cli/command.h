@@ -45,6 +45,7 @@ struct command {
 };
 
 extern const struct command run_command, status_command;
+extern const struct command report_command;
 
 /* Every command, and then NULL. */
 extern const struct command *const commands[];
