@@ -10,6 +10,7 @@
 const struct command *const commands[] = {
     &status_command,
     &run_command,
+    &track_command,
     &report_command,
     NULL,
 };

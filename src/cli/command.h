@@ -44,7 +44,9 @@ struct command {
     int (*main)(const struct args *args);
 };
 
-extern const struct command run_command, status_command;
+extern const struct command status_command;
+extern const struct command run_command;
+extern const struct command track_command;
 extern const struct command report_command;
 
 /* Every command, and then NULL. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static int describe(const char *name, int code, struct error *err)
@@ -46,6 +47,11 @@ int program_exec(char *const argv[], struct error *err)
 {
     execvp(argv[0], argv);
     return describe(argv[0], errno, err);
+}
+
+int program_status_code(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
 void program_change_environment(const string_list *changes)

@@ -25,5 +25,8 @@ static inline int program_exit_code(int result)
     return result == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
+/* A wait status as a shell shows it: 128 + N after signal N. */
+int program_status_code(int wait_status);
+
 /* Sets each "NAME=value" and unsets each "NAME". */
 void program_change_environment(const string_list *changes);

@@ -1,0 +1,122 @@
+#include "supervise/proxy.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "supervise/spawn.h"
+#include "sys/program.h"
+
+/* The other end of a pipe must see it close when the job closes it. */
+static void let_go_of_streams(void)
+{
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+}
+
+int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
+{
+    sigset_t all;
+    sigfillset(&all);
+    struct spawn_signals inherited = spawn_take_signals(&all);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    pid_t job = spawn_program(&(struct spawn){.argv = argv, .signals = &inherited}, err);
+    if (job < 0)
+        return job;
+    let_go_of_streams();
+    *proxy = (struct proxy){.job = job, .witness = witness_start(job)};
+    return 0;
+}
+
+/* Has the signal's default effect on this process. */
+static void suffer(int number)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+    pthread_sigmask(SIG_BLOCK, &one, NULL);
+}
+
+/* A shell learns of Ctrl-Z from its own child. Whoever resumes only the job resumes this too. */
+static void stop_with_job(const struct proxy *proxy, int signal)
+{
+    witness_keep_watch(&proxy->witness, true);
+    suffer(signal);
+    witness_keep_watch(&proxy->witness, false);
+}
+
+/* Returns whether the job has ended. Orphans that have are reaped too, so that they count. */
+static bool reap(struct proxy *proxy, int *job_status)
+{
+    bool ended = false;
+    int status = 0;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+        if (WIFSTOPPED(status)) {
+            if (pid == proxy->job)
+                stop_with_job(proxy, WSTOPSIG(status));
+        } else if (pid == proxy->job) {
+            *job_status = status;
+            ended = true;
+        } else if (pid == proxy->witness.pid) {
+            proxy->witness.pid = 0;
+        }
+    }
+    return ended;
+}
+
+static bool take_repeat(int signal)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, signal);
+    return sigtimedwait(&one, NULL, &(struct timespec){0}) == signal;
+}
+
+/* Sends the job a signal that it would have had without a proxy, unless it has had it already. */
+static void pass_on(const struct proxy *proxy, const siginfo_t *info)
+{
+    int signal = info->si_signo;
+    pid_t sender = info->si_code <= 0 ? info->si_pid : 0;
+    if (sender > 0 && (sender == getpid() || sender == proxy->witness.pid))
+        return;
+    bool to_group = witness_saw(&proxy->witness, signal);
+    /* The witness holds a signal only once, however often it has come. */
+    while (to_group && signal < SIGRTMIN && take_repeat(signal))
+        witness_saw(&proxy->witness, signal);
+    if (sender == proxy->job || (to_group && getpgid(proxy->job) == getpgrp()))
+        return;
+    if (info->si_code == SI_QUEUE)
+        sigqueue(proxy->job, signal, info->si_value);
+    else
+        kill(proxy->job, signal);
+}
+
+int proxy_wait(struct proxy *proxy)
+{
+    sigset_t all;
+    sigfillset(&all);
+    for (int status = 0;;) {
+        siginfo_t info;
+        int signal = sigwaitinfo(&all, &info);
+        if (signal == SIGCHLD && reap(proxy, &status))
+            return status;
+        if (signal > 0 && signal != SIGCHLD)
+            pass_on(proxy, &info);
+    }
+}
+
+int proxy_end_like(int wait_status)
+{
+    if (WIFSIGNALED(wait_status)) {
+        fflush(NULL);
+        prctl(PR_SET_DUMPABLE, 0); /* the job's core is the one worth having */
+        suffer(WTERMSIG(wait_status));
+    }
+    return program_status_code(wait_status);
+}

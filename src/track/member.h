@@ -1,0 +1,70 @@
+/* One process of a tracked tree, and how it is read. */
+#pragma once
+
+#include <time.h>
+
+#include "sys/children.h"
+
+enum usage_kind {
+    USAGE_CPU_NS,
+    USAGE_SYSTEM_NS,
+    USAGE_READ_BYTES,
+    USAGE_WRITTEN_BYTES,
+    USAGE_KINDS
+};
+
+struct usage {
+    int64_t of[USAGE_KINDS];
+};
+
+enum member_file {
+    MEMBER_STAT,
+    MEMBER_IO,
+    MEMBER_CHILDREN,
+    MEMBER_FILES
+};
+
+struct member {
+    struct proc_stat
+        stat;   /* first, so that a pointer to a PID can stand for a member in a search */
+    bool known; /* it has been read */
+    bool io_readable;
+    bool has_clock;
+    clockid_t clock;
+    int fds[MEMBER_FILES];
+    bool keeps_files;
+
+    /* When a child is reaped, all that it used joins `inherited`. Disk bytes are never told apart.
+     */
+    struct usage own, inherited;
+
+    /* The tree's book-keeping. */
+    struct member *next, *parent;
+    uint64_t serial; /* a parent's is lower */
+    bool stale, gone;
+    struct usage unexplained; /* what `inherited` has gained in this sample */
+    struct usage owed;        /* what descendants that are gone used, and it has yet to inherit */
+};
+
+/* Where processes are read. */
+struct member_source {
+    int root;
+    bool has_clocks; /* its PIDs are this process's own, so their CPU clocks can be asked */
+    bool lists_children;
+    size_t keeping; /* how many members keep their files open */
+};
+
+struct member_source member_source_of(int root);
+
+NEVER_NULL struct member *member_create(struct member_source *source, pid_t pid);
+void member_destroy(struct member_source *source, struct member *member);
+
+/* False only if it is surely as it was. This costs a twentieth of a read. */
+bool member_may_have_run(const struct member *member);
+
+/* Fails if the process is gone, even if another has its PID. */
+int member_read(struct member_source *source, struct member *member);
+void member_list_children(struct member_source *source, struct member *member, struct pool *pool,
+                          pid_list *out);
+
+int64_t member_tick_ns(void);

@@ -1,0 +1,66 @@
+#include "track/output.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "sys/file.h"
+
+struct write_message {
+    int result;
+    char line[];
+};
+
+int output_open_file(const char *path, struct error *err)
+{
+    /* Reopening a standard stream would give it a second offset, to write over the job's text. */
+    int stream = text_equal(path, "-") || text_equal(path, "/dev/stdout") ? STDOUT_FILENO
+                 : text_equal(path, "/dev/stderr")                        ? STDERR_FILENO
+                                                                          : -1;
+    AUTO_CLOSE int opened =
+        stream < 0 ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666) : -1;
+    int fd = stream < 0 && opened < 0
+                 ? -1
+                 : fcntl(stream < 0 ? opened : stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return fd < 0 ? error_set(err, errno, "cannot write %s", path) : fd;
+}
+
+static void write_line(void *state, void *message)
+{
+    int fd = *(int *)state;
+    struct write_message *request = message;
+    struct stat before;
+    bool is_file = fstat(fd, &before) == 0 && S_ISREG(before.st_mode);
+    request->result = file_write_all(fd, request->line, strlen(request->line));
+    /* A full disk takes half a line, which would spoil the next one too. */
+    if (request->result < 0 && is_file && ftruncate(fd, before.st_size) == 0)
+        lseek(fd, before.st_size, SEEK_SET);
+}
+
+static void release(void *state)
+{
+    close_fd(state);
+    free(state);
+}
+
+int output_start(int fd, struct deadline_worker **out)
+{
+    int *state = must_have(malloc(sizeof *state));
+    *state = fd;
+    int result = deadline_start(state, release, out);
+    if (result < 0)
+        free(state);
+    return result;
+}
+
+int output_write(struct deadline_worker *output, const char *line, int64_t patience_ms)
+{
+    size_t length = strlen(line);
+    size_t size = sizeof(struct write_message) + length + 1;
+    AUTO_FREE struct write_message *request = must_have(calloc(1, size));
+    memcpy(request->line, line, length + 1);
+    int result = deadline_call(output, write_line, request, size, patience_ms);
+    return result < 0 ? result : request->result;
+}

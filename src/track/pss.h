@@ -1,0 +1,20 @@
+/*
+ * The tree's proportional memory, which counts a shared page once. The kernel walks every page to
+ * find it and holds up the job's mmap calls meanwhile, so it is read only as time allows.
+ */
+#pragma once
+
+#include "track/tree.h"
+
+struct pss_meter {
+    int64_t updated_us, read_us;
+    double credit_us;
+    double us_per_gib;
+    struct reading bytes;
+};
+
+struct pss_meter pss_start(int64_t now_us);
+
+/* Fills in the PSS and its age. The sample must hold the tree's RSS. */
+void pss_read(struct pss_meter *meter, const struct tree *tree, int64_t now_us,
+              struct tree_sample *sample);

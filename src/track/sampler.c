@@ -1,0 +1,171 @@
+#include "track/sampler.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "gpu/visible.h"
+#include "track/gpu_share.h"
+#include "track/output.h"
+#include "view/sample.h"
+
+/* A driver that is slower goes on starting, or answering, while samples are taken without it. */
+#define DRIVER_START_MS 100
+#define DRIVER_READ_MS 1000
+
+#define OUTPUT_PATIENCE_MS 1000
+#define FINISH_PATIENCE_MS 5000
+
+static bool wraps_a_job(const struct sampler *sampler)
+{
+    return sampler->tree && sampler->tree->reaper;
+}
+
+static bool is_writing(const struct sampler *sampler)
+{
+    return sampler->output &&
+           (sampler->settings.count == 0 || sampler->written < sampler->settings.count);
+}
+
+static gpu_list read_gpus(struct sampler *sampler, struct pool *pool)
+{
+    struct error err;
+    gpu_list gpus = {0};
+    unsigned details = is_writing(sampler) ? GPU_EVERYTHING : GPU_PROCESS_USE;
+    int result = sampler->driver ? gpu_read(sampler->driver, details, pool, &gpus, &err) : -ENODEV;
+    if (result == -ETIMEDOUT)
+        return gpus;
+    if (result < 0 && result != -ENODEV && !sampler->settings.quiet)
+        log_warn("tracking without GPUs: %s", err.text);
+    if (result < 0)
+        gpu_close(&sampler->driver);
+
+    const char *bound = NULL;
+    gpu_refs given = gpu_inherited(pool, &gpus, &bound);
+    if (bound && wraps_a_job(sampler))
+        sampler->gpus_given = (int)given.count;
+    return gpus;
+}
+
+static void write_line(struct sampler *sampler, const char *line)
+{
+    /* With no job to keep in step with, a slow reader may as well be waited for. */
+    int result =
+        output_write(sampler->output, line, wraps_a_job(sampler) ? OUTPUT_PATIENCE_MS : INT_MAX);
+    if (result == 0 || sampler->write_result < 0)
+        return;
+    sampler->write_result = result;
+    if (wraps_a_job(sampler))
+        log_warn("samples are being lost, and the job goes on: %s",
+                 result == -ETIMEDOUT ? "their file takes no more" : strerror(-result));
+}
+
+static void take_sample(struct sampler *sampler)
+{
+    AUTO_POOL struct pool pool = {0};
+    int64_t now_us = clock_now_us();
+    struct sample sample = {
+        .wall_ms = clock_wall_ms(),
+        .interval_us = MAX(1, now_us - sampler->sampled_us),
+        .job_name = sampler->settings.job_name,
+        .tracked_pid = sampler->tree ? sampler->tree->root : 0,
+    };
+    sampler->sampled_us = now_us;
+    if (sampler->tree)
+        tree_read(sampler->tree, &sample.tree);
+    if (is_writing(sampler))
+        host_read(sampler->host, &pool, &sample.host);
+    sample.gpus = read_gpus(sampler, &pool);
+    if (sampler->tree) {
+        gpu_share_read(&sample.gpus, sampler->tree, &sample.tree);
+        pss_read(&sampler->pss, sampler->tree, now_us, &sample.tree);
+    }
+    summary_add(&sampler->fold, (double)sample.interval_us / 1e6, &sample.tree);
+    if (is_writing(sampler)) {
+        write_line(sampler, sampler->settings.csv ? sample_csv_line(&pool, &sample)
+                                                  : sample_json_line(&pool, &sample));
+        sampler->written++;
+    }
+}
+
+static void take_first_readings(struct sampler *sampler)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct error ignored;
+    sampler->sampled_us = sampler->started_us;
+    sampler->pss = pss_start(sampler->started_us);
+    if (sampler->output)
+        sampler->host = host_open();
+    if (sampler->output && sampler->settings.csv)
+        write_line(sampler, sample_csv_header(&pool));
+    if (gpu_open(DRIVER_START_MS, &sampler->driver, &ignored) == 0)
+        read_gpus(sampler, &pool);
+    if (sampler->driver)
+        gpu_set_timeout(sampler->driver, DRIVER_READ_MS);
+}
+
+/* Keeps to the grid of the start, and skips what was missed. Returns whether to go on after it. */
+static bool await_next_sample(const struct sampler *sampler)
+{
+    int64_t interval_us = sampler->settings.interval_ms * 1000;
+    int64_t now_us = clock_now_us();
+    int64_t due_us = now_us + interval_us - (now_us - sampler->started_us) % interval_us;
+    if (due_us - sampler->sampled_us < interval_us / 2)
+        due_us += interval_us; /* the last was late, and so short an interval would be noise */
+    int64_t left_us = due_us - now_us;
+    struct timespec timeout = {left_us / 1000000, left_us % 1000000 * 1000};
+    return ppoll(&(struct pollfd){.fd = sampler->stop_fd, .events = POLLIN}, 1, &timeout, NULL) <=
+           0;
+}
+
+static bool has_more_to_do(const struct sampler *sampler)
+{
+    if (wraps_a_job(sampler))
+        return true;
+    return is_writing(sampler) && sampler->write_result == 0 &&
+           !(sampler->tree && sampler->tree->root_ended);
+}
+
+static void *run(void *argument)
+{
+    struct sampler *sampler = argument;
+    take_first_readings(sampler);
+    for (bool going_on = true; going_on && has_more_to_do(sampler);) {
+        going_on = await_next_sample(sampler);
+        take_sample(sampler);
+    }
+    gpu_close(&sampler->driver);
+    if (sampler->output) {
+        host_close(sampler->host);
+        deadline_stop(sampler->output, OUTPUT_PATIENCE_MS);
+    }
+    eventfd_write(sampler->done_fd, 1);
+    return NULL;
+}
+
+int sampler_start(struct sampler *sampler, struct error *err)
+{
+    sampler->stop_fd = eventfd(0, EFD_CLOEXEC);
+    sampler->done_fd = eventfd(0, EFD_CLOEXEC);
+    int result = sampler->stop_fd < 0 || sampler->done_fd < 0 ? -errno : 0;
+    if (result == 0 && sampler->output_fd >= 0)
+        result = output_start(sampler->output_fd, &sampler->output);
+    if (result == 0)
+        result = -pthread_create(&sampler->thread, NULL, run, sampler);
+    return result < 0 ? error_set(err, -result, "cannot start sampling") : 0;
+}
+
+bool sampler_finish(struct sampler *sampler)
+{
+    eventfd_write(sampler->stop_fd, 1);
+    struct pollfd done = {.fd = sampler->done_fd, .events = POLLIN};
+    if (TEMP_FAILURE_RETRY(poll(&done, 1, FINISH_PATIENCE_MS)) <= 0)
+        return false;
+    pthread_join(sampler->thread, NULL);
+    close_fd(&sampler->stop_fd);
+    close_fd(&sampler->done_fd);
+    return true;
+}

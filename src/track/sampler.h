@@ -1,0 +1,48 @@
+/* Takes samples on a thread of its own, so that nothing slow stands between a job and its signals.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/deadline.h"
+#include "gpu/gpu.h"
+#include "policy/summary.h"
+#include "track/host.h"
+#include "track/pss.h"
+
+struct sampling {
+    int64_t interval_ms;
+    int64_t count; /* of samples to write, or 0 for no limit */
+    bool csv;
+    const char *job_name;
+    bool quiet;
+};
+
+struct sampler {
+    /* Set by the caller, which reads the rest only once the sampler has finished. */
+    struct sampling settings;
+    struct tree *tree; /* or NULL for the host alone */
+    int output_fd;     /* or -1 */
+    int64_t started_us;
+
+    struct summary_fold fold;
+    int gpus_given;
+    int write_result; /* the first failure */
+
+    pthread_t thread;
+    int stop_fd, done_fd; /* the second turns readable if sampling ends by itself */
+    struct deadline_worker *output;
+    struct host_meter *host;
+    struct gpu_driver *driver;
+    struct pss_meter pss;
+    int64_t sampled_us, written;
+};
+
+/* The thread takes on the caller's signal mask. */
+int sampler_start(struct sampler *sampler, struct error *err);
+
+/*
+ * Has the last sample taken, and waits for it. If that takes too long this returns false, and the
+ * sampler and its tree must be left as they are.
+ */
+bool sampler_finish(struct sampler *sampler);

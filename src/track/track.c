@@ -1,0 +1,114 @@
+#include "track/track.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "supervise/proxy.h"
+#include "sys/program.h"
+
+/* Static, because a thread that is stuck in the kernel may come back to them at any time. */
+static struct sampler sampler;
+static struct tree job_tree;
+
+static void prepare(const struct sampling *settings, int output_fd, struct tree *tree)
+{
+    sampler = (struct sampler){
+        .settings = *settings, .tree = tree, .output_fd = output_fd, .started_us = clock_now_us()};
+}
+
+static void finish(struct track_result *out)
+{
+    out->has_summary = sampler_finish(&sampler);
+    if (!out->has_summary) {
+        log_warn("the last sample is stuck in the kernel, so there is no summary");
+        return;
+    }
+    out->summary = summary_finish(&sampler.fold);
+    out->summary.job_name = sampler.settings.job_name;
+    out->summary.gpus_given = sampler.gpus_given;
+}
+
+/* The kernel knows the peak of the largest single process, however brief it was. */
+static void raise_to_kernels_peak(struct summary *summary, long peak_before_kib)
+{
+    struct rusage reaped = {0};
+    getrusage(RUSAGE_CHILDREN, &reaped);
+    if (reaped.ru_maxrss <= peak_before_kib)
+        return;
+    struct reading peak_bytes = reading_of((double)reaped.ru_maxrss * KIB);
+    summary->peak_rss_bytes = reading_max(summary->peak_rss_bytes, peak_bytes);
+    summary->needed_bytes = reading_max(summary->needed_bytes, peak_bytes);
+}
+
+int track_wrapped(const struct sampling *settings, int output_fd, char *const argv[],
+                  struct track_result *out, struct error *err)
+{
+    *out = (struct track_result){0};
+    struct rusage earlier = {0}; /* a shell that execs hands down what it has reaped */
+    getrusage(RUSAGE_CHILDREN, &earlier);
+    struct usage reaped_before = tree_reaped();
+    prepare(settings, output_fd, &job_tree);
+
+    struct proxy proxy;
+    int result = proxy_start(&proxy, argv, err);
+    if (result < 0)
+        return result;
+    tree_adopt(&job_tree, proxy.job, proxy.witness.pid, reaped_before);
+    bool sampling = sampler_start(&sampler, err) == 0;
+    if (!sampling)
+        log_warn("%s; the job goes on untracked", err->text);
+
+    out->wait_status = proxy_wait(&proxy);
+    if (sampling)
+        finish(out);
+    if (out->has_summary) {
+        out->summary.exit_code = reading_of(program_status_code(out->wait_status));
+        raise_to_kernels_peak(&out->summary, earlier.ru_maxrss);
+        tree_close(&job_tree);
+    }
+    witness_stop(&proxy.witness);
+    return 0;
+}
+
+static int catch_interruptions(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* nohup */
+        sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+int track_running(const struct sampling *settings, int output_fd, struct tree *tree,
+                  struct track_result *out, struct error *err)
+{
+    *out = (struct track_result){0};
+    AUTO_CLOSE int interruptions = catch_interruptions();
+    /* Without a pidfd, the next sample finds that the target has ended. */
+    AUTO_CLOSE int target = tree && tree->source.has_clocks ? proc_open_pidfd(tree->root) : -1;
+    prepare(settings, output_fd, tree);
+    int result = sampler_start(&sampler, err);
+    if (result < 0)
+        return result;
+
+    struct pollfd events[] = {
+        {.fd = interruptions, .events = POLLIN},
+        {.fd = target, .events = POLLIN},
+        {.fd = sampler.done_fd, .events = POLLIN},
+    };
+    TEMP_FAILURE_RETRY(poll(events, ARRAY_SIZE(events), -1));
+    finish(out);
+    if (out->has_summary && sampler.write_result < 0 && sampler.write_result != -EPIPE)
+        return error_set(err, -sampler.write_result, "cannot write a sample");
+    return 0;
+}
