@@ -245,7 +245,9 @@ def require_a_disk(machine):
 
 
 @as_each_user
-@pytest.mark.parametrize("way", ["{}", "exec {}", "({} &) | cat"], ids=["child", "root", "orphan"])
+@pytest.mark.parametrize(
+    "way", ["{}", "exec {}", "({} 3>&1 &) | cat"], ids=["child", "root", "orphan"]
+)
 def test_disk_bytes_agree_with_a_known_write(machine, way, uid):
     require_a_disk(machine)
     script = way.format("dd if=/dev/zero of=data bs=1M count=32 conv=fsync status=none")
