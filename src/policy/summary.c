@@ -71,6 +71,7 @@ static void add_gpus(struct summary_fold *fold, double secs, const struct tree_s
 {
     struct summary *sum = &fold->so_far;
     accumulate(&fold->gpu_usage, tree->gpu_usage, secs);
+    fold->use_seen |= tree->gpu_usage.known && tree->gpus_touched.value > 0;
     accumulate(&fold->gpus_touched, tree->gpus_touched, secs);
     sum->peak_gpus_touched = reading_max(sum->peak_gpus_touched, tree->gpus_touched);
     sum->peak_gpu_bytes = reading_max(sum->peak_gpu_bytes, tree->gpu_bytes);
@@ -110,7 +111,9 @@ struct summary summary_finish(const struct summary_fold *fold)
     struct reading latest = if_resident(reading_of(fold->last_pss_bytes + growth_bytes));
     sum.needed_bytes = reading_max(reading_max(sum.needed_bytes, sum.peak_pss_bytes), latest);
 
-    sum.mean_gpu_usage = mean_of(fold->gpu_usage);
+    /* Zeros from before it touched a GPU say nothing of a job whose use could never be read. */
+    if (fold->use_seen || sum.peak_gpus_touched.value == 0)
+        sum.mean_gpu_usage = mean_of(fold->gpu_usage);
     sum.mean_gpus_touched = mean_of(fold->gpus_touched);
     if (fold->fullest_missed)
         sum.peak_fullest_gpu_bytes = UNKNOWN;

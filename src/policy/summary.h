@@ -17,6 +17,7 @@ struct summary_fold {
 
     struct timed_sum cpu_window; /* the latest samples, while too short to show a peak */
     struct timed_sum gpu_usage, gpus_touched;
+    bool use_seen;       /* while the job was on a GPU */
     bool fullest_missed; /* a sample held GPU memory, and did not say how it was spread */
 
     double last_pss_bytes, rss_then_bytes; /* at the last fresh reading of PSS */

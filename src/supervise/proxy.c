@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
@@ -22,13 +23,73 @@ int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
     sigset_t all;
     sigfillset(&all);
     struct spawn_signals inherited = spawn_take_signals(&all);
+    *proxy = (struct proxy){.lock = PTHREAD_MUTEX_INITIALIZER};
+    children_read(&proxy->pool, proc_own_root(), &(struct proc_stat){.pid = getpid()},
+                  &proxy->strangers);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    pid_t job = spawn_program(&(struct spawn){.argv = argv, .signals = &inherited}, err);
-    if (job < 0)
-        return job;
+    struct spawned job;
+    int result = spawn_prepare(&(struct spawn){.argv = argv, .signals = &inherited}, &job, err);
+    if (result < 0)
+        return result;
+
     let_go_of_streams();
-    *proxy = (struct proxy){.job = job, .witness = witness_start(job)};
-    return 0;
+    proxy->job = job.pid;
+    proxy->witness = witness_start(job.pid);
+    *LIST_ADD(&proxy->pool, proxy->strangers) = proxy->witness.pid;
+    result = spawn_release(&job, err);
+    if (result < 0)
+        proxy_close(proxy);
+    return result;
+}
+
+void proxy_close(struct proxy *proxy)
+{
+    witness_stop(&proxy->witness);
+    pthread_mutex_lock(&proxy->lock);
+    proxy->strangers = (pid_list){0};
+    pool_clear(&proxy->pool);
+    pthread_mutex_unlock(&proxy->lock);
+}
+
+static pid_t *find_stranger(struct proxy *proxy, pid_t child)
+{
+    FOR_EACH(stranger, proxy->strangers)
+        if (*stranger == child)
+            return stranger;
+    return NULL;
+}
+
+bool proxy_is_stranger(struct proxy *proxy, pid_t child)
+{
+    pthread_mutex_lock(&proxy->lock);
+    bool is_stranger = find_stranger(proxy, child) != NULL;
+    pthread_mutex_unlock(&proxy->lock);
+    return is_stranger;
+}
+
+struct rusage proxy_reaped(struct proxy *proxy)
+{
+    pthread_mutex_lock(&proxy->lock);
+    struct rusage reaped = proxy->reaped;
+    pthread_mutex_unlock(&proxy->lock);
+    return reaped;
+}
+
+static void count_reaped(struct proxy *proxy, pid_t child, const struct rusage *used)
+{
+    struct rusage *sum = &proxy->reaped;
+    pthread_mutex_lock(&proxy->lock);
+    pid_t *stranger = find_stranger(proxy, child);
+    if (stranger) {
+        *stranger = 0;
+    } else {
+        timeradd(&sum->ru_utime, &used->ru_utime, &sum->ru_utime);
+        timeradd(&sum->ru_stime, &used->ru_stime, &sum->ru_stime);
+        sum->ru_inblock += used->ru_inblock;
+        sum->ru_oublock += used->ru_oublock;
+        sum->ru_maxrss = MAX(sum->ru_maxrss, used->ru_maxrss);
+    }
+    pthread_mutex_unlock(&proxy->lock);
 }
 
 /* Has the signal's default effect on this process. */
@@ -56,11 +117,15 @@ static bool reap(struct proxy *proxy, int *job_status)
 {
     bool ended = false;
     int status = 0;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+    struct rusage used;
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &used)) > 0;) {
         if (WIFSTOPPED(status)) {
             if (pid == proxy->job)
                 stop_with_job(proxy, WSTOPSIG(status));
-        } else if (pid == proxy->job) {
+            continue;
+        }
+        count_reaped(proxy, pid, &used);
+        if (pid == proxy->job) {
             *job_status = status;
             ended = true;
         } else if (pid == proxy->witness.pid) {

@@ -4,12 +4,21 @@
  */
 #pragma once
 
+#include <pthread.h>
+#include <sys/resource.h>
+
 #include "base/error.h"
 #include "supervise/witness.h"
+#include "sys/children.h"
 
 struct proxy {
     pid_t job;
     struct witness witness;
+
+    pthread_mutex_t lock; /* over what follows, which other threads ask about */
+    struct pool pool;
+    pid_list strangers; /* children that are not the job's: the witness, or a shell's that exec'd */
+    struct rusage reaped;
 };
 
 /* Leaves every signal blocked. Call it before any thread is started. */
@@ -17,6 +26,12 @@ int proxy_start(struct proxy *proxy, char *const argv[], struct error *err);
 
 /* Passes on signals, and stops when the job does, until it ends. Returns its wait status. */
 int proxy_wait(struct proxy *proxy);
+
+void proxy_close(struct proxy *proxy);
+
+/* CPU time, blocks and the highest peak RSS of all the job's processes that it has reaped. */
+struct rusage proxy_reaped(struct proxy *proxy);
+bool proxy_is_stranger(struct proxy *proxy, pid_t child);
 
 /* Returns the job's exit code, or dies by the signal that it died by. */
 int proxy_end_like(int wait_status);

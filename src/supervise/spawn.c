@@ -1,10 +1,9 @@
 #include "supervise/spawn.h"
 
-#include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-#include "sys/file.h"
 #include "sys/program.h"
 
 struct exec_failure {
@@ -20,33 +19,44 @@ struct spawn_signals spawn_take_signals(const sigset_t *blocked)
     return inherited;
 }
 
-static _Noreturn void become(const struct spawn *spawn, int report)
+static _Noreturn void become(const struct spawn *spawn, int socket)
 {
+    char release = 0;
+    TEMP_FAILURE_RETRY(recv(socket, &release, 1, 0));
     sigaction(SIGCHLD, &spawn->signals->on_child, NULL);
     pthread_sigmask(SIG_SETMASK, &spawn->signals->mask, NULL);
     struct exec_failure failure = {0};
     failure.result = program_exec(spawn->argv, &failure.err);
-    file_write_all(report, &failure, sizeof failure);
+    send(socket, &failure, sizeof failure, MSG_NOSIGNAL);
     _exit(program_exit_code(failure.result));
 }
 
-pid_t spawn_program(const struct spawn *spawn, struct error *err)
+int spawn_prepare(const struct spawn *spawn, struct spawned *out, struct error *err)
 {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(err, errno, "cannot start %s", spawn->argv[0]);
-    AUTO_CLOSE int report = ends[0];
+    AUTO_CLOSE int parents_end = ends[0];
+    AUTO_CLOSE int childs_end = ends[1];
     pid_t pid = fork();
-    if (pid == 0)
-        become(spawn, ends[1]);
-    close_fd(&ends[1]);
     if (pid < 0)
         return error_set(err, errno, "cannot start %s", spawn->argv[0]);
+    if (pid == 0) {
+        close_fd(&parents_end);
+        become(spawn, childs_end);
+    }
+    *out = (struct spawned){.pid = pid, .socket = take_fd(&parents_end)};
+    return 0;
+}
 
+int spawn_release(struct spawned *child, struct error *err)
+{
+    AUTO_CLOSE int socket = take_fd(&child->socket);
     struct exec_failure failure;
-    if (TEMP_FAILURE_RETRY(read(report, &failure, sizeof failure)) != sizeof failure)
-        return pid;
-    waitpid(pid, NULL, 0);
+    send(socket, "", 1, MSG_NOSIGNAL);
+    if (TEMP_FAILURE_RETRY(recv(socket, &failure, sizeof failure, 0)) != sizeof failure)
+        return 0;
+    waitpid(child->pid, NULL, 0);
     *err = failure.err;
     return failure.result;
 }

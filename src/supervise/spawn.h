@@ -19,5 +19,13 @@ struct spawn {
     const struct spawn_signals *signals;
 };
 
-/* Returns the PID once the program has been exec'd, or why it could not be. */
-pid_t spawn_program(const struct spawn *spawn, struct error *err);
+struct spawned {
+    pid_t pid;
+    int socket;
+};
+
+/* Forks a child that waits to be released. */
+int spawn_prepare(const struct spawn *spawn, struct spawned *out, struct error *err);
+
+/* Returns once the program has been exec'd, or says why it could not be. */
+int spawn_release(struct spawned *child, struct error *err);

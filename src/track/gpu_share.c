@@ -33,7 +33,7 @@ void gpu_share_read(const gpu_list *gpus, const struct tree *tree, struct tree_s
                 add_to(&use_here_pct, process->utilization_pct);
             }
         }
-        readable += gpu->used_bytes.known;
+        readable += !gpu->error;
         touched += is_touched;
         use_here_pct.value = MIN(use_here_pct.value, 100);
         add_to(&use_pct, use_here_pct);

@@ -14,6 +14,7 @@
 
 /* Static, because a thread that is stuck in the kernel may come back to them at any time. */
 static struct sampler sampler;
+static struct proxy proxy;
 static struct tree job_tree;
 
 static void prepare(const struct sampling *settings, int output_fd, struct tree *tree)
@@ -35,12 +36,9 @@ static void finish(struct track_result *out)
 }
 
 /* The kernel knows the peak of the largest single process, however brief it was. */
-static void raise_to_kernels_peak(struct summary *summary, long peak_before_kib)
+static void raise_to_kernels_peak(struct summary *summary)
 {
-    struct rusage reaped = {0};
-    getrusage(RUSAGE_CHILDREN, &reaped);
-    if (reaped.ru_maxrss <= peak_before_kib)
-        return;
+    struct rusage reaped = proxy_reaped(&proxy);
     struct reading peak_bytes = reading_of((double)reaped.ru_maxrss * KIB);
     summary->peak_rss_bytes = reading_max(summary->peak_rss_bytes, peak_bytes);
     summary->needed_bytes = reading_max(summary->needed_bytes, peak_bytes);
@@ -50,16 +48,12 @@ int track_wrapped(const struct sampling *settings, int output_fd, char *const ar
                   struct track_result *out, struct error *err)
 {
     *out = (struct track_result){0};
-    struct rusage earlier = {0}; /* a shell that execs hands down what it has reaped */
-    getrusage(RUSAGE_CHILDREN, &earlier);
-    struct usage reaped_before = tree_reaped();
     prepare(settings, output_fd, &job_tree);
 
-    struct proxy proxy;
     int result = proxy_start(&proxy, argv, err);
     if (result < 0)
         return result;
-    tree_adopt(&job_tree, proxy.job, proxy.witness.pid, reaped_before);
+    tree_adopt(&job_tree, &proxy);
     bool sampling = sampler_start(&sampler, err) == 0;
     if (!sampling)
         log_warn("%s; the job goes on untracked", err->text);
@@ -69,10 +63,10 @@ int track_wrapped(const struct sampling *settings, int output_fd, char *const ar
         finish(out);
     if (out->has_summary) {
         out->summary.exit_code = reading_of(program_status_code(out->wait_status));
-        raise_to_kernels_peak(&out->summary, earlier.ru_maxrss);
+        raise_to_kernels_peak(&out->summary);
         tree_close(&job_tree);
     }
-    witness_stop(&proxy.witness);
+    proxy_close(&proxy);
     return 0;
 }
 

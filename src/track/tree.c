@@ -35,7 +35,8 @@ bool tree_counts(const struct tree *tree, const struct member *member)
 
 static void add(struct tree *tree, pid_t pid)
 {
-    if (pid == tree->left_out || find(tree, pid))
+    if (pid == tree->left_out || find(tree, pid) ||
+        (tree->proxy && proxy_is_stranger(tree->proxy, pid)))
         return;
     struct member *member = member_create(&tree->source, pid);
     member->serial = tree->serials++;
@@ -50,23 +51,15 @@ static int64_t to_ns(struct timeval time)
 }
 
 /* Finer than procfs, and free of what the tracker itself reads and writes. */
-struct usage tree_reaped(void)
+static void read_reaper(struct tree *tree)
 {
-    struct rusage reaped = {0};
-    getrusage(RUSAGE_CHILDREN, &reaped);
-    return (struct usage){{
+    struct rusage reaped = proxy_reaped(tree->proxy);
+    tree->reaper->inherited = (struct usage){{
         [USAGE_CPU_NS] = to_ns(reaped.ru_utime) + to_ns(reaped.ru_stime),
         [USAGE_SYSTEM_NS] = to_ns(reaped.ru_stime),
         [USAGE_READ_BYTES] = (int64_t)reaped.ru_inblock * SECTOR_BYTES,
         [USAGE_WRITTEN_BYTES] = (int64_t)reaped.ru_oublock * SECTOR_BYTES,
     }};
-}
-
-static void read_reaper(struct tree *tree)
-{
-    struct usage reaped = tree_reaped();
-    for (size_t kind = 0; kind < USAGE_KINDS; kind++)
-        tree->reaper->inherited.of[kind] = reaped.of[kind] - tree->reaped_before.of[kind];
 }
 
 /* Returns whether it is still there. */
@@ -188,25 +181,25 @@ void tree_read(struct tree *tree, struct tree_sample *out)
     out->disk_write_bytes = tree->io_readable ? take(tree, USAGE_WRITTEN_BYTES) : UNKNOWN;
 }
 
-static void start(struct tree *tree, int procfs, pid_t root, pid_t left_out)
+static void start(struct tree *tree, int procfs, pid_t root)
 {
-    *tree = (struct tree){.source = member_source_of(procfs), .root = root, .left_out = left_out};
+    *tree = (struct tree){.source = member_source_of(procfs), .root = root};
     tree->end = &tree->first;
 }
 
-void tree_adopt(struct tree *tree, pid_t job, pid_t left_out, struct usage reaped_before)
+void tree_adopt(struct tree *tree, struct proxy *proxy)
 {
-    start(tree, proc_own_root(), job, left_out);
+    start(tree, proc_own_root(), proxy->job);
+    tree->proxy = proxy;
     add(tree, getpid());
-    add(tree, job);
+    add(tree, proxy->job);
     tree->reaper = tree->first;
     tree->reaper->io_readable = true;
-    tree->reaped_before = reaped_before;
 }
 
 int tree_attach(struct tree *tree, pid_t pid, struct error *err)
 {
-    start(tree, proc_root(), pid, 0);
+    start(tree, proc_root(), pid);
     if (tree->source.has_clocks && pid != getpid())
         tree->left_out = getpid(); /* the target may be the shell that started the tracker */
     add(tree, pid);

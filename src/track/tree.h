@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "supervise/proxy.h"
 #include "track/tally.h"
 #include "types/sample.h"
 
@@ -15,15 +16,12 @@ struct tree {
 
     pid_t root, left_out;
     bool root_ended, io_readable;
-    struct member *reaper; /* stands for this process, if the tree is its own */
-    struct usage reaped_before;
+    struct proxy *proxy;   /* if the tree is this process's own */
+    struct member *reaper; /* then stands for this process */
 };
 
-/* What this process has reaped so far. Take it before the job starts. */
-struct usage tree_reaped(void);
-
-/* The job that this process, a subreaper, has started. Its child `left_out` is no part of it. */
-void tree_adopt(struct tree *tree, pid_t job, pid_t left_out, struct usage reaped_before);
+/* The job that the proxy has started. */
+void tree_adopt(struct tree *tree, struct proxy *proxy);
 
 /* Somebody else's process, counted from now on. The tree needs closing even if this fails. */
 int tree_attach(struct tree *tree, pid_t pid, struct error *err);
