@@ -86,6 +86,8 @@ def test_missing_samples_leave_a_blank(machine, sample, text, cores):
     cpu = page.charts["CPU"]
     assert cpu.paths["Host", "line"] == "M0 0H0V0H128M512 0H512V0H640"
     assert page.legends["Network"]["Host sent"] == ["1 KiB/s", "1 KiB/s", "8 KiB"]
+    assert page.summary["time"] == "8s"
+    assert "12s without samples" in page.texts["li"]
 
 
 def test_an_unknown_value_is_not_zero(machine):

@@ -78,7 +78,7 @@ def test_a_last_line_cut_anywhere_is_left_out(machine, text):
     *kept, last = text.splitlines(keepends=True)
     whole = page_of(machine, "".join(kept))
     warning = f"line {len(kept) + 1} is cut off, and was left out"
-    for length in range(1, len(last) - 4, 13):
+    for length in range(1, len(last) - 4, len(last) // 12):
         page = page_of(machine, "".join(kept) + last[:length] + "\n" * (length % 2))
         assert (page.legends, page.texts["aside"]) == (whole.legends, [warning]), length
     assert warning in run_report(machine, text[:-30]).stderr
@@ -155,6 +155,7 @@ REFUSED = [
     (JSON.replace("\n", "", 1), ":1: not valid JSON: expected the end of the line"),
     (JSON.replace("3072", '"3G"'), ':2: process_pss_mib is "3G", which is not a number'),
     (JSON.replace("3072", "NaN"), ":2: not valid JSON: expected a value"),
+    ('{"timestamp_secs":9,"timestamp_ms":9}', ":1: timestamp_ms and timestamp_secs disagree"),
     ('{"timestamp_secs":1,"cpu":5}', ":1: cpu holds 5, where an object belongs"),
     ('{"schema":1,"wall_secs":3}', ":1: this is no sample"),
     ('{"a":' + "[" * 9999, ":1: the JSON is nested more than 32 deep"),

@@ -277,8 +277,11 @@ int json_row_parse(const char *line, struct row *row, struct error *err)
         return result;
     if (peek(&scan))
         return expected(&scan, "the end of the line");
-    if (row->values[FIELD_EXACT_TIME].known)
-        row->values[FIELD_TIME] = row->values[FIELD_EXACT_TIME];
+    struct reading *time = &row->values[FIELD_TIME], exact = row->values[FIELD_EXACT_TIME];
+    if (exact.known && time->known && MAX(exact.value - time->value, time->value - exact.value) > 1)
+        return error_say(err, EINVAL, "timestamp_ms and timestamp_secs disagree");
+    if (exact.known)
+        *time = exact;
     if (!row->values[FIELD_TIME].known)
         return error_say(err, EINVAL,
                          "this is no sample: it has no timestamp_secs (samples come from "

@@ -76,11 +76,21 @@ static const char *host_text(struct pool *pool, const struct recording *recordin
     return parts.count ? pool_printf(pool, "Host: %s", strings_join(pool, &parts, ", ")) : NULL;
 }
 
+/* The summary's time is that which samples cover, and the plots also span the gaps. */
+static const char *gaps_text(struct pool *pool, const struct recording *recording)
+{
+    double gap_secs = recording->timeline.span_secs - recording->summary.wall_secs;
+    if (gap_secs < recording->timeline.slot_secs)
+        return NULL;
+    return pool_printf(pool, "%s without samples", span_text(gap_secs).text);
+}
+
 static void print_facts(struct pool *pool, const struct recording *recording, FILE *out)
 {
     const char *facts[] = {
         start_text(pool, &recording->timeline),
         count_text(pool, (double)recording->sample_count, "sample"),
+        gaps_text(pool, recording),
         recording->pid.known ? pool_printf(pool, "PID %.0f", recording->pid.value) : NULL,
         host_text(pool, recording),
     };
@@ -106,7 +116,7 @@ static summary_lines describe_host(struct pool *pool, const struct recording *re
     };
     summary_lines lines = {0};
     *LIST_ADD(pool, lines) = (struct summary_line){
-        "Time", pool_strdup(pool, span_text(recording->timeline.span_secs).text)};
+        "Time", pool_strdup(pool, span_text(recording->summary.wall_secs).text)};
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
         const struct spread *whole = &recording->timeline.whole[rows[i].series];
         if (whole->secs > 0)
