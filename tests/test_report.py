@@ -99,6 +99,11 @@ def test_an_unknown_value_is_not_zero(machine):
     assert chart.legend["Job"][0] == "0.75 GPUs"
 
 
+def test_one_tick_in_a_short_last_sample_is_no_peak(machine):
+    samples = [json_sample(2), json_sample(4), json_sample(4.001, 0.001, cores=10)]
+    assert page_of(machine, json_text(samples)).legends["CPU"]["Job"] == ["1.50 cores"] * 2
+
+
 def test_jitter_opens_no_gaps(machine):
     rng = random.Random(1)
     samples = [json_sample(at + rng.uniform(0, 0.02), 1) for at in range(100)]

@@ -13,6 +13,9 @@
 #define MOST_TITLE_LINES 20
 #define LONGEST_NAME 200
 
+/* CPU time comes in ticks of 10 ms, so in a last sample shorter than this they fake a peak. */
+#define SHORTEST_REMAINDER_SECS 0.2
+
 struct reader {
     struct pool *pool;
     struct lines *lines;
@@ -160,26 +163,35 @@ static void keep_facts(struct reader *reader, const struct reading *values, unsi
     out->sample_count++;
 }
 
+/* Turns the row's counts into what the plots show. */
+static void make_rates(struct row *row, const struct tree_sample *tree, double secs)
+{
+    struct reading *values = row->values;
+    if (!values[JOB_CORES].known)
+        values[JOB_CORES] =
+            reading_scaled(reading_sum(tree->user_secs, tree->system_secs), 1 / secs);
+    int last_count = row->host_traffic_is_rate ? JOB_WRITE : HOST_SENT;
+    for (int series = JOB_READ; series <= last_count; series++)
+        values[series] = reading_scaled(values[series], 1 / secs);
+}
+
 static int add_row(struct reader *reader, struct row *row, const struct row *next, unsigned line,
                    struct error *err)
 {
     struct stretch stretch;
-    bool went_back = reader->pace.went_back;
+    struct pace before = reader->pace;
     int result = pace_place(&reader->pace, row, next, &stretch, err);
     if (result < 0)
         return blame_line(reader, line, err, result);
-    if (reader->pace.went_back && !went_back)
+    if (reader->pace.went_back && !before.went_back)
         warn(reader, line, "goes back in time; samples are drawn in the order of the file");
 
     struct reading *values = row->values;
     struct tree_sample tree = tree_of(values, stretch.secs);
     summary_add(&reader->fold, stretch.secs, &tree);
-    if (!values[JOB_CORES].known)
-        values[JOB_CORES] =
-            reading_scaled(reading_sum(tree.user_secs, tree.system_secs), 1 / stretch.secs);
-    for (int series = JOB_READ; series <= (row->host_traffic_is_rate ? JOB_WRITE : HOST_SENT);
-         series++)
-        values[series] = reading_scaled(values[series], 1 / stretch.secs);
+    make_rates(row, &tree, stretch.secs);
+    if (!next && stretch.secs < MIN(SHORTEST_REMAINDER_SECS, before.usual_secs / 2))
+        values[JOB_CORES] = values[HOST_CORES] = UNKNOWN;
     timeline_add(&reader->recording->timeline, stretch.from_secs, stretch.to_secs, values);
     keep_facts(reader, values, line);
     return 0;
