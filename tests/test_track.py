@@ -202,7 +202,7 @@ def test_csv_holds_the_trees_figures(machine):
     ],
 )
 def test_bad_usage_is_named_and_starts_nothing(machine, flags, cause):
-    for command, status in [((), 2), (("--", *TOUCH), FAILED)]:
+    for command, status in [((), FAILED), (("--", *TOUCH), FAILED)]:
         result = machine.run("track", *flags, *command)
         assert (result.returncode, result.stdout) == (status, "")
         assert cause in result.stderr

@@ -11,15 +11,12 @@ static int64_t total_of(const struct member *member, size_t kind)
     return member->own.of[kind] + member->inherited.of[kind] + member->owed.of[kind];
 }
 
-/* Pays from what the heir has inherited, or its ancestors, who adopt orphans. Gives the rest. */
-static int64_t pay(struct member *heir, size_t kind, int64_t debt)
+/* Pays as much of the debt as the member has newly inherited, and returns that much. */
+static int64_t pay_from(struct member *member, size_t kind, int64_t debt)
 {
-    for (; heir && debt > 0; heir = heir->parent) {
-        int64_t paid = MIN(debt, heir->unexplained.of[kind]);
-        heir->unexplained.of[kind] -= paid;
-        debt -= paid;
-    }
-    return debt;
+    int64_t paid = MIN(debt, member->unexplained.of[kind]);
+    member->unexplained.of[kind] -= paid;
+    return paid;
 }
 
 /* How much may stay owed to a member that has had a whole sample in which to inherit it. */
@@ -30,32 +27,53 @@ static int64_t credit_of(const struct member *member, size_t kind)
     return member->io_readable ? 0 : INT64_MAX;
 }
 
-static void settle_old_debt(struct tally *tally, struct member *member, size_t kind)
+static void bequeath(struct tally *tally, const struct member *gone, size_t kind)
 {
-    int64_t debt = pay(member, kind, member->owed.of[kind]);
-    member->owed.of[kind] = MIN(debt, credit_of(member, kind));
-    tally->uninherited.of[kind] += debt - member->owed.of[kind];
-}
-
-static void bequeath(struct tally *tally, struct member *gone, size_t kind)
-{
-    int64_t debt = pay(gone->parent, kind, total_of(gone, kind));
+    int64_t debt = total_of(gone, kind);
     struct member *heir = gone->parent;
     while (heir && heir->gone)
         heir = heir->parent;
-    *(heir ? &heir->owed.of[kind] : &tally->uninherited.of[kind]) += debt;
-    for (; heir && debt > 0; heir = heir->parent)
-        heir->stale = true;
+    if (!heir) {
+        tally->uninherited.of[kind] += debt;
+        return;
+    }
+    heir->owed.of[kind] += debt;
+    heir->newly_owed += debt;
+    if (heir != gone->parent)
+        heir->owed_for_orphans.of[kind] += debt;
+}
+
+/* Any ancestor may have adopted an orphan. Its own debts come first, so this comes last. */
+static void settle_rest(struct tally *tally, struct member *member, size_t kind)
+{
+    int64_t *owed = &member->owed.of[kind], *for_orphans = &member->owed_for_orphans.of[kind];
+    *for_orphans = proc_has_ended(&member->stat) ? *owed : MIN(*for_orphans, *owed);
+    member->stale |= *owed > 0 && member->newly_owed > 0;
+    for (struct member *above = member->parent; above && *for_orphans > 0; above = above->parent) {
+        int64_t paid = pay_from(above, kind, *for_orphans);
+        *for_orphans -= paid;
+        *owed -= paid;
+        above->stale |= member->newly_owed > 0;
+    }
+    int64_t overdue = *owed - member->newly_owed;
+    int64_t credit = credit_of(member, kind);
+    if (overdue > credit) {
+        tally->uninherited.of[kind] += overdue - credit;
+        *owed -= overdue - credit;
+    }
+    member->newly_owed = 0;
 }
 
 static int64_t settle(struct tally *tally, struct member *members, size_t kind)
 {
     for (struct member *member = members; member; member = member->next)
-        if (!member->gone && member->owed.of[kind] > 0)
-            settle_old_debt(tally, member, kind);
-    for (struct member *member = members; member; member = member->next)
         if (member->gone)
             bequeath(tally, member, kind);
+    for (struct member *member = members; member; member = member->next)
+        member->owed.of[kind] -= pay_from(member, kind, member->owed.of[kind]);
+    for (struct member *member = members; member; member = member->next)
+        if (!member->gone && (member->owed.of[kind] > 0 || member->newly_owed > 0))
+            settle_rest(tally, member, kind);
 
     int64_t total = tally->uninherited.of[kind];
     for (struct member *member = members; member; member = member->next) {

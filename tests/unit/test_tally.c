@@ -80,7 +80,23 @@ TEST(what_nobody_inherits_stays_counted)
     assert_in_range(settle(&family), 280, 300);
 }
 
-RUN_TESTS(cmocka_unit_test(a_reaped_child_adds_only_what_was_not_seen),
+TEST(what_rounding_hides_in_one_parent_is_not_charged_to_another)
+{
+    struct family family;
+    start(&family);
+    struct member uncle = {.parent = &family.reaper, .own = {{200 * MS}}};
+    family.child.next = &uncle;
+    assert_int_equal(settle(&family), 200);
+    family.child.gone = uncle.gone = true;
+    inherit(&family.parent, 485);
+    inherit(&family.reaper, 200);
+    assert_int_equal(settle(&family), 0);
+    assert_int_equal(family.parent.owed.of[USAGE_CPU_NS], 15 * MS);
+    assert_int_equal(family.reaper.owed.of[USAGE_CPU_NS], 0);
+}
+
+RUN_TESTS(cmocka_unit_test(what_rounding_hides_in_one_parent_is_not_charged_to_another),
+          cmocka_unit_test(a_reaped_child_adds_only_what_was_not_seen),
           cmocka_unit_test(a_child_reaped_between_two_reads_hides_nothing_and_counts_once),
           cmocka_unit_test(an_orphan_is_settled_with_whoever_adopted_it),
           cmocka_unit_test(what_nobody_inherits_stays_counted))
