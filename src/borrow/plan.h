@@ -1,0 +1,25 @@
+/* What `borrow` runs. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/list.h"
+
+struct service_plan {
+    string_list command;
+    LIST_OF(string_list) sidecars;
+    string_list environment; /* "NAME=value", for the service and its sidecars */
+
+    /* Each may be NULL, or 0. */
+    const char *health_url, *ntfy_url, *ntfy_token;
+    const char *public_address; /* for messages */
+    int64_t poll_interval_ms;
+};
+
+/* Reads a watchdog's settings. The file is never run as a script. */
+int plan_from_env_file(struct pool *pool, const char *path, struct service_plan *out,
+                       struct error *err);
+
+/* Whether a sidecar is a tunnel that would publish a model server with no API key. */
+bool plan_exposes_open_server(const struct service_plan *plan);

@@ -1,0 +1,25 @@
+/* Notifications through ntfy. A helper program sends them, in order, so that none can delay. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct ntfy;
+
+enum ntfy_priority { NTFY_DEFAULT, NTFY_HIGH };
+
+struct ntfy_target {
+    const char *url;
+    const char *token_file; /* or NULL */
+    const char *token;      /* or NULL; the file, and then the environment, come first */
+};
+
+/* Checks the target and starts the helper, as a child that is deaf to the terminal's signals. */
+int ntfy_open(const struct ntfy_target *target, struct ntfy **out, struct error *err);
+
+/* Never blocks and never fails: the helper warns of trouble. Any bytes will do; NULL is no-op. */
+void ntfy_send(struct ntfy *ntfy, enum ntfy_priority priority, const char *title, const char *body);
+
+/* Waits this long at most for what is unsent, and leaves no helper behind. Accepts NULL. */
+void ntfy_close(struct ntfy *ntfy, int64_t patience_ms);
