@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import Machine, Process
+from harness import Machine, Process, wait_until
 
 # A process that has not run is read again on every 16th sample, so a fair mean spans that many.
 SAMPLES = 16
@@ -14,7 +14,8 @@ SAMPLES = 16
 def start_job(machine: Machine, *shape: object) -> Process:
     """Start a shape of tests/workloads/workload.c, and wait until it is all there."""
     job = machine.start("workload", *shape, stdin=subprocess.PIPE)
-    job.wait_for_output("ready")
+    # A virtual machine can take a minute to back gigabytes that it has never touched.
+    wait_until(lambda: "ready" in job.stdout, f"workload {shape}", timeout=300)
     return job
 
 

@@ -53,7 +53,8 @@ def measure(machine: Machine) -> Iterator[Figure]:
     wall_secs = time.monotonic() - start_secs
     samples = [sample["cpu"] for sample in parse_samples(large.stdout)]
     assert samples[-1]["process_pss_mib"] >= LARGE_MIB
-    oldest_ms = max(cpu["process_pss_age_ms"] for cpu in samples)
+    ages_ms = [cpu["process_pss_age_ms"] for cpu in samples]
     share_pct = 100 * pss_ms / 1000 / wall_secs
     yield Figure("8 GiB job: time on PSS", share_pct, "%", 1, f"of {wall_secs:.0f} s")
-    yield Figure("8 GiB job: oldest PSS", oldest_ms / 1000, "s")
+    yield Figure("8 GiB job: oldest PSS", max(filter(None, ages_ms)) / 1000, "s")
+    yield Figure("8 GiB job: samples before the first PSS", ages_ms.count(None), "")
