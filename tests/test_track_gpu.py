@@ -169,3 +169,15 @@ def test_it_says_when_a_gpu_was_held_but_hardly_used(machine, util, is_told):
     send_line(tracker.process)
     tracker.finish()
     assert ("hardly" in tracker.process.stderr) == is_told
+
+
+def test_a_job_that_fills_its_gpu_is_told_to_take_a_whole_one_and_keeps_its_mean(machine):
+    machine.sim.add_gpus()
+    job = ("gpu-load", "--memory", "38G", "--util", 90, "cat")
+    tracker = Tracker(machine, *job)
+    await_keys(tracker, 0.9, 38 * 1024, 38 * 1024, 1)
+    summary = tracker.finish()
+    busy = [sample["cpu"] for sample in tracker.samples() if sample["cpu"]["process_rss_mib"]]
+    assert summary["mean_gpu_usage"] >= min(cpu["process_gpu_usage"] for cpu in busy) - 0.001
+    assert "whole GPU" in tracker.process.stderr
+    assert "--memory" not in tracker.process.stderr

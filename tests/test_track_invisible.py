@@ -245,7 +245,7 @@ def test_a_reader_that_leaves_does_not_harm_the_job(machine, fifo):
     tracker = machine.spawn("track", "-i", "5ms", "-o", "fifo", *SIGNALS_JOB)
     announced_pid(tracker)
     fifo.close()
-    tracker.wait_for_output("Broken pipe")
+    tracker.wait_for_output("samples are being lost")
     assert signals_until_the_end(tracker, tracker.pid) == []
     assert tracker.wait() == 7
 
@@ -338,3 +338,48 @@ def test_a_missing_pid_is_named(machine):
     result = machine.run("track", "-p", pid)
     assert (result.returncode, result.stdout) == (1, "")
     assert str(pid) in result.stderr
+
+
+def test_a_job_that_makes_its_own_group_keeps_the_terminal(shell):
+    shell.type("""gpuherd track timeout 60 sh -c 'echo "pid=$$ "; read code; exit $code'\n""")
+    job = announced_pid(shell)
+    wait_until(lambda: foreground_group(job) == parent(job) and state(job) == "S")
+    shell.type("\x1a")
+    wait_until(lambda: state(job) == "T" and "Stopped" in shell.stdout)
+    shell.type("fg\n")
+    wait_until(lambda: foreground_group(job) == parent(job) and state(job) == "S")
+    shell.type("9\n")
+    assert status_at_prompt(shell, 3) == 9
+
+
+def foreground_group(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[5])
+
+
+def test_the_trackers_command_line_does_not_match_the_jobs(machine):
+    tracker = Tracker(machine, "cat", "-", "/dev/null")
+    tracker.next_sample()
+    assert b"/dev/null" not in Path(f"/proc/{tracker.process.pid}/cmdline").read_bytes()
+
+
+def test_a_descriptor_that_the_job_closes_is_closed(machine):
+    reader, writer = os.pipe()
+    job = ("bash", "-c", f"exec {writer}>&-; exec sleep infinity")
+    tracker = machine.spawn("track", *job, pass_fds=[writer])
+    os.close(writer)
+    os.set_blocking(reader, False)
+    with open(reader, "rb", buffering=0) as pipe:
+        wait_until(lambda: pipe.read() == b"", "the pipe's end")
+    assert tracker.returncode is None
+
+
+def test_a_fifo_with_no_reader_does_not_hold_up_the_job(machine):
+    os.mkfifo(machine.work / "samples")
+    assert machine.run("track", "-o", "samples", "echo", "started").stdout == "started\n"
+
+
+def test_a_refused_command_empties_no_file(machine):
+    (machine.work / "kept").write_text("precious")
+    for output in ("kept", "missing/samples"):
+        assert machine.run("track", "--summary", "kept", "-o", output, "true").returncode == 125
+    assert (machine.work / "kept").read_text() == "precious"

@@ -8,11 +8,7 @@
 #include "sys/program.h"
 
 const struct command *const commands[] = {
-    &status_command,
-    &run_command,
-    &track_command,
-    &report_command,
-    NULL,
+    &status_command, &run_command, &track_command, &report_command, NULL,
 };
 
 const struct command *command_find(const char *name)

@@ -1,10 +1,12 @@
 #include "track/track.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/args.h"
 #include "supervise/proxy.h"
 #include "sys/program.h"
@@ -34,11 +36,12 @@ struct files {
 static struct sampling sampling_from(const struct args *args)
 {
     const char *path = args_text(args, "output");
+    const char *extension = path ? strrchr(path, '.') : NULL;
     return (struct sampling){
         .interval_ms = args_number(args, "interval"),
         .count = args_number(args, "count"),
         .csv = args_text(args, "format") ? args_number(args, "format") == 1
-                                         : path && text_ends_with(path, ".csv"),
+                                         : extension && strcasecmp(extension, ".csv") == 0,
         .job_name = args_text(args, "job-name"),
         .quiet = args_flag(args, "quiet"),
     };
@@ -56,15 +59,19 @@ static int open_files(const struct args *args, struct files *out, struct error *
 {
     const char *samples = args_text(args, "output");
     const char *summary = args_text(args, "summary");
-    if (!samples && args->operands.count == 0)
+    bool wraps = args->operands.count > 0;
+    if (!samples && !wraps)
         samples = "-";
-    *out = (struct files){-1, -1};
-    if (summary && (out->summary = output_open_file(summary, err)) < 0)
+    if (!samples && args_layer(args, "format") == LAYER_FLAG)
+        log_warn("with a command, samples are written only to --output");
+    if (summary && (out->summary = output_open_file(summary, wraps, err)) < 0)
         return out->summary;
     if (are_one_file(samples, summary))
         return error_say(err, EINVAL, "--output and --summary both name %s", summary);
-    if (samples && (out->samples = output_open_file(samples, err)) < 0)
+    if (samples && (out->samples = output_open_file(samples, wraps, err)) < 0)
         return out->samples;
+    output_empty_file(summary, out->summary);
+    output_empty_file(samples, out->samples);
     return 0;
 }
 
@@ -96,8 +103,8 @@ static int tell(const struct args *args, const struct track_result *result, int 
 static int wrap(const struct args *args)
 {
     struct error err;
-    struct files files;
-    struct track_result tracked;
+    struct files files = {-1, -1};
+    struct track_result tracked = {0};
     struct sampling settings = sampling_from(args);
     char **argv = strings_to_argv(args->pool, &args->operands);
     int result = program_check(argv[0], &err);
@@ -117,8 +124,8 @@ static int follow(const struct args *args)
 {
     static struct tree tree; /* a stuck sampler may outlive this call */
     struct error err;
-    struct files files;
-    struct track_result tracked;
+    struct files files = {-1, -1};
+    struct track_result tracked = {0};
     struct sampling settings = sampling_from(args);
     pid_t pid = (pid_t)args_number(args, "pid");
     if ((pid && tree_attach(&tree, pid, &err) < 0) || open_files(args, &files, &err) < 0 ||
@@ -126,7 +133,11 @@ static int follow(const struct args *args)
         log_say("%s", err.text);
         return EXIT_FAILURE;
     }
-    return tell(args, &tracked, files.summary);
+    int exit_code = tell(args, &tracked, files.summary);
+    if (tracked.has_summary && tree.root_ended && !settings.quiet)
+        log_say("this misses what the job did after its last sample, up to %s before its end",
+                duration_text(settings.interval_ms).text);
+    return exit_code;
 }
 
 static int track_main(const struct args *args)

@@ -81,6 +81,8 @@ static void add_gpus(struct summary_fold *fold, double secs, const struct tree_s
     struct reading fullest = tree->fullest_gpu_bytes;
     if (!fullest.known && only_one)
         fullest = tree->gpu_bytes;
+    if (fullest.value > sum->peak_fullest_gpu_bytes.value)
+        sum->gpu_capacity_bytes = tree->fullest_gpu_capacity_bytes;
     sum->peak_fullest_gpu_bytes = reading_max(sum->peak_fullest_gpu_bytes, fullest);
     fold->fullest_missed |= !fullest.known && tree->gpu_bytes.value > 0;
 }
@@ -95,7 +97,9 @@ void summary_add(struct summary_fold *fold, double interval_secs, const struct t
     sum->disk_write_bytes = reading_sum(sum->disk_write_bytes, tree->disk_write_bytes);
     add_cpu(fold, interval_secs, tree);
     add_memory(fold, tree);
-    add_gpus(fold, interval_secs, tree);
+    /* Once the job is gone, the driver no longer tells what it did in its last interval. */
+    if (!tree->rss_bytes.known || tree->rss_bytes.value > 0 || tree->gpus_touched.value > 0)
+        add_gpus(fold, interval_secs, tree);
 }
 
 struct summary summary_finish(const struct summary_fold *fold)

@@ -1,21 +1,28 @@
 #include "supervise/proxy.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
+#include "supervise/descriptors.h"
+#include "supervise/foreground.h"
 #include "supervise/spawn.h"
+#include "supervise/title.h"
 #include "sys/program.h"
 
-/* The other end of a pipe must see it close when the job closes it. */
-static void let_go_of_streams(void)
+/* How soon, and in the end how seldom, to see whether the job has left the process group. */
+#define FIRST_LOOK_MS 5
+#define LAST_LOOK_MS 1000
+
+/* A pipe or a lock must be released when the job closes it. */
+static void let_go_of_descriptors(void)
 {
-    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    dup2(nothing, STDIN_FILENO);
-    dup2(nothing, STDOUT_FILENO);
+    descriptors_silence(STDIN_FILENO);
+    descriptors_silence(STDOUT_FILENO);
+    descriptors_close_inherited();
 }
 
 int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
@@ -32,11 +39,13 @@ int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
     if (result < 0)
         return result;
 
-    let_go_of_streams();
+    proxy->terminal = foreground_open();
+    let_go_of_descriptors();
     proxy->job = job.pid;
     proxy->witness = witness_start(job.pid);
     *LIST_ADD(&proxy->pool, proxy->strangers) = proxy->witness.pid;
     result = spawn_release(&job, err);
+    title_drop(argv); /* or `pkill -f` would reach the job twice, once through its proxy */
     if (result < 0)
         proxy_close(proxy);
     return result;
@@ -45,6 +54,7 @@ int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
 void proxy_close(struct proxy *proxy)
 {
     witness_stop(&proxy->witness);
+    close_fd(&proxy->terminal);
     pthread_mutex_lock(&proxy->lock);
     proxy->strangers = (pid_list){0};
     pool_clear(&proxy->pool);
@@ -107,6 +117,7 @@ static void suffer(int number)
 /* A shell learns of Ctrl-Z from its own child. Whoever resumes only the job resumes this too. */
 static void stop_with_job(const struct proxy *proxy, int signal)
 {
+    foreground_recover(proxy->terminal, proxy->job);
     witness_keep_watch(&proxy->witness, true);
     suffer(signal);
     witness_keep_watch(&proxy->witness, false);
@@ -154,9 +165,12 @@ static void pass_on(const struct proxy *proxy, const siginfo_t *info)
     /* The witness holds a signal only once, however often it has come. */
     while (to_group && signal < SIGRTMIN && take_repeat(signal))
         witness_saw(&proxy->witness, signal);
-    if (sender == proxy->job || (to_group && getpgid(proxy->job) == getpgrp()))
+    pid_t group = getpgid(proxy->job);
+    if (sender == proxy->job || (to_group && group == getpgrp()))
         return;
-    if (info->si_code == SI_QUEUE)
+    if (to_group && group == proxy->job)
+        killpg(group, signal);
+    else if (info->si_code == SI_QUEUE)
         sigqueue(proxy->job, signal, info->si_value);
     else
         kill(proxy->job, signal);
@@ -166,14 +180,20 @@ int proxy_wait(struct proxy *proxy)
 {
     sigset_t all;
     sigfillset(&all);
-    for (int status = 0;;) {
+    int status = 0;
+    for (int64_t look_ms = FIRST_LOOK_MS;; look_ms = MIN(2 * look_ms, LAST_LOOK_MS)) {
         siginfo_t info;
-        int signal = sigwaitinfo(&all, &info);
+        struct timespec look = clock_timespec(look_ms);
+        int signal = sigtimedwait(&all, &info, proxy->terminal >= 0 ? &look : NULL);
+        if (proxy->terminal >= 0)
+            foreground_follow(proxy->terminal, proxy->job);
         if (signal == SIGCHLD && reap(proxy, &status))
-            return status;
+            break;
         if (signal > 0 && signal != SIGCHLD)
             pass_on(proxy, &info);
     }
+    foreground_recover(proxy->terminal, proxy->job);
+    return status;
 }
 
 int proxy_end_like(int wait_status)

@@ -14,6 +14,7 @@
 struct proxy {
     pid_t job;
     struct witness witness;
+    int terminal; /* or -1, if there is none to hand on */
 
     pthread_mutex_t lock; /* over what follows, which other threads ask about */
     struct pool pool;
@@ -21,7 +22,8 @@ struct proxy {
     struct rusage reaped;
 };
 
-/* Leaves every signal blocked. Call it before any thread is started. */
+/* Leaves every signal blocked, and wipes the words of `argv`. Call it before any thread is started.
+ */
 int proxy_start(struct proxy *proxy, char *const argv[], struct error *err);
 
 /* Passes on signals, and stops when the job does, until it ends. Returns its wait status. */

@@ -2,18 +2,13 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
-#include "base/units.h"
-#include "sys/file.h"
+#include "supervise/title.h"
 #include "sys/proc.h"
-
-#define TITLE "signal witness"
 
 /* Slurm and systemd signal a job's processes one after the other. */
 #define STRAGGLER_MS 10
@@ -25,18 +20,6 @@ enum {
     WATCH_OFF = -1,
     WATCH_ON = -2
 };
-
-/* Under its parent's name, `pkill gpuherd` would look like a signal to the whole group. */
-static void retitle(void)
-{
-    AUTO_POOL struct pool pool = {0};
-    size_t length = 0;
-    prctl(PR_SET_NAME, TITLE);
-    if (file_load(&pool, proc_own_root(), "self/cmdline", MIB, &length) && length > 0) {
-        memset(program_invocation_name, 0, length);
-        memcpy(program_invocation_name, TITLE, MIN(length - 1, strlen(TITLE)));
-    }
-}
 
 static bool take_signal(int signal)
 {
@@ -55,7 +38,8 @@ static bool is_stopped(pid_t pid)
 
 static _Noreturn void serve(int socket, pid_t parent, pid_t job)
 {
-    retitle();
+    /* Under its parent's name, `pkill gpuherd` would look like a signal to the whole group. */
+    title_set("signal witness");
     for (bool watching = false;;) {
         int request = 0;
         if (poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, watching ? WATCH_MS : -1) <=

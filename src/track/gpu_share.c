@@ -38,6 +38,8 @@ void gpu_share_read(const gpu_list *gpus, const struct tree *tree, struct tree_s
         use_here_pct.value = MIN(use_here_pct.value, 100);
         add_to(&use_pct, use_here_pct);
         add_to(&bytes, bytes_here);
+        if (bytes_here.value > fullest_bytes)
+            out->fullest_gpu_capacity_bytes = reading_sum(gpu->used_bytes, gpu->free_bytes);
         fullest_bytes = MAX(fullest_bytes, bytes_here.value);
     }
     if (readable == 0 || (touched == 0 && lists_strangers(gpus)))

@@ -13,18 +13,32 @@ struct write_message {
     char line[];
 };
 
-int output_open_file(const char *path, struct error *err)
+static int stream_named(const char *path)
 {
+    if (text_equal(path, "-") || text_equal(path, "/dev/stdout"))
+        return STDOUT_FILENO;
+    return text_equal(path, "/dev/stderr") ? STDERR_FILENO : -1;
+}
+
+int output_open_file(const char *path, bool at_once, struct error *err)
+{
+    /* A FIFO with no reader opens at once only for reading as well. */
+    struct stat file;
+    int access = at_once && stat(path, &file) == 0 && S_ISFIFO(file.st_mode) ? O_RDWR : O_WRONLY;
+
     /* Reopening a standard stream would give it a second offset, to write over the job's text. */
-    int stream = text_equal(path, "-") || text_equal(path, "/dev/stdout") ? STDOUT_FILENO
-                 : text_equal(path, "/dev/stderr")                        ? STDERR_FILENO
-                                                                          : -1;
+    int stream = stream_named(path);
     AUTO_CLOSE int opened =
-        stream < 0 ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666) : -1;
-    int fd = stream < 0 && opened < 0
-                 ? -1
-                 : fcntl(stream < 0 ? opened : stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        stream < 0 ? open(path, access | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666) : -1;
+    int source = stream < 0 ? opened : stream;
+    int fd = source < 0 ? -1 : fcntl(source, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     return fd < 0 ? error_set(err, errno, "cannot write %s", path) : fd;
+}
+
+void output_empty_file(const char *path, int fd)
+{
+    if (fd >= 0 && stream_named(path) < 0)
+        (void)!ftruncate(fd, 0); /* which a pipe or a device does not need */
 }
 
 static void write_line(void *state, void *message)

@@ -1,13 +1,15 @@
 /* Where samples go. Each line is written whole or not at all, and a stuck file stalls nothing. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/deadline.h"
 #include "base/error.h"
 
-/* Makes the file afresh; "-" is a copy of stdout. Returns its descriptor. */
-int output_open_file(const char *path, struct error *err);
+/* Returns a descriptor; "-" is a copy of stdout. What the file holds stays until it is emptied. */
+int output_open_file(const char *path, bool at_once, struct error *err);
+void output_empty_file(const char *path, int fd);
 
 /* Takes over the descriptor, if it succeeds. */
 int output_start(int fd, struct deadline_worker **out);

@@ -62,6 +62,7 @@ struct tree_sample {
     struct reading gpu_usage; /* in GPUs */
     struct reading gpu_bytes;
     struct reading fullest_gpu_bytes; /* the most on any one GPU */
+    struct reading fullest_gpu_capacity_bytes;
     struct reading gpus_touched;
 };
 

@@ -68,7 +68,8 @@ static bool is_some(struct reading reading)
 
 static const char *size_of(struct pool *pool, struct reading bytes)
 {
-    return pool_strdup(pool, size_text(whole(bytes.value)).text);
+    return bytes.known ? pool_strdup(pool, size_text(whole(bytes.value)).text)
+                       : "an unknown amount";
 }
 
 static const char *time_of(struct pool *pool, double secs)
@@ -143,6 +144,8 @@ static const char *describe_gpu(struct pool *pool, const struct summary *summary
     const char *gpus = pool_printf(pool, "%zu GPU%s", held, text_plural(held));
     if (summary->peak_gpus_touched.known && touched == 0)
         return pool_printf(pool, "%s held but never used in any sample", gpus);
+    if (!summary->peak_gpus_touched.known)
+        return pool_printf(pool, "%s held; no sample saw what it did there", gpus);
     if (!summary->mean_gpu_usage.known)
         return pool_printf(pool, "%s held; the driver does not say how busy", gpus);
 
@@ -166,23 +169,31 @@ static const char *describe_gpu_memory(struct pool *pool, const struct summary *
     return pool_printf(pool, "%s, %s on the fullest GPU", line, size_of(pool, fullest));
 }
 
-/* A round size with headroom, as both `run` and Slurm spell it. */
-static const char *size_to_ask(struct pool *pool, struct reading peak_bytes)
+/* A round size with headroom. */
+static int64_t bytes_to_ask(struct reading peak_bytes)
 {
     double wanted = MIN(HEADROOM * peak_bytes.value, 1e18);
-    long long bytes = round_up(wanted, wanted > 4 * GIB ? GIB : 128 * MIB);
+    return round_up(wanted, wanted > 4 * GIB ? GIB : 128 * MIB);
+}
+
+/* As both `run` and Slurm spell it. */
+static const char *size_to_ask(struct pool *pool, struct reading peak_bytes)
+{
+    long long bytes = bytes_to_ask(peak_bytes);
     return bytes % GIB ? pool_printf(pool, "%lldM", bytes / MIB)
                        : pool_printf(pool, "%lldG", bytes / GIB);
 }
 
 static const char *advise_run(struct pool *pool, const struct summary *summary)
 {
-    if (!is_some(summary->peak_fullest_gpu_bytes))
+    struct reading peak = summary->peak_fullest_gpu_bytes, capacity = summary->gpu_capacity_bytes;
+    if (!is_some(peak))
         return NULL;
     size_t touched = gpus_touched(summary);
-    return pool_printf(pool, "gpuherd run%s --memory %s",
-                       touched > 1 ? pool_printf(pool, " -n %zu", touched) : "",
-                       size_to_ask(pool, summary->peak_fullest_gpu_bytes));
+    const char *count = touched > 1 ? pool_printf(pool, " -n %zu", touched) : "";
+    if (capacity.known && (double)bytes_to_ask(peak) > capacity.value)
+        return pool_printf(pool, "gpuherd run%s (it needs a whole GPU)", count);
+    return pool_printf(pool, "gpuherd run%s --memory %s", count, size_to_ask(pool, peak));
 }
 
 static const char *advise_slurm(struct pool *pool, const struct summary *summary)
@@ -191,9 +202,10 @@ static const char *advise_slurm(struct pool *pool, const struct summary *summary
         return NULL;
     long long cpus = round_up(MAX(1, peak_cores(summary).value - STRAY_CORES), 1);
     const char *line = pool_printf(pool, "sbatch --cpus-per-task=%lld", cpus);
-    if (!is_some(needed_bytes(summary)))
-        return line;
-    return pool_printf(pool, "%s --mem=%s", line, size_to_ask(pool, needed_bytes(summary)));
+    if (is_some(needed_bytes(summary)))
+        line = pool_printf(pool, "%s --mem=%s", line, size_to_ask(pool, needed_bytes(summary)));
+    size_t gpus = gpus_touched(summary);
+    return gpus > 0 ? pool_printf(pool, "%s --gres=gpu:%zu", line, gpus) : line;
 }
 
 static const char *advise(struct pool *pool, const struct summary *summary)

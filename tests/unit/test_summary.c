@@ -139,8 +139,9 @@ TEST(the_lines_say_what_to_ask_for)
     assert_line(&job, "disk", "");
     assert_line(&job, "GPU", "2 GPUs, 75% busy on average");
     assert_line(&job, "GPU memory", "18 GiB at peak, 10 GiB on the fullest GPU");
-    assert_line(&job, "next time",
-                "gpuherd run -n 2 --memory 12G, or sbatch --cpus-per-task=4 --mem=1280M");
+    assert_line(
+        &job, "next time",
+        "gpuherd run -n 2 --memory 12G, or sbatch --cpus-per-task=4 --mem=1280M --gres=gpu:2");
 }
 
 TEST(a_wasted_gpu_is_named)
