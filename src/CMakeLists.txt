@@ -33,3 +33,14 @@ target_link_libraries(gpuherd PRIVATE herd)
 set_target_properties(gpuherd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_custom_command(TARGET gpuherd POST_BUILD
     COMMAND ${CMAKE_COMMAND} -E create_symlink gpuherd ${PROJECT_BINARY_DIR}/with-gpu)
+
+# libcurl takes several milliseconds to load, so only a helper program links it.
+option(GPUHERD_HTTP "Build gpuherd-http, for --ntfy and --health, if libcurl is there" ON)
+pkg_check_modules(CURL IMPORTED_TARGET libcurl)
+if(GPUHERD_HTTP AND CURL_FOUND)
+    add_executable(gpuherd-http cli/http_main.c)
+    target_link_libraries(gpuherd-http PRIVATE herd PkgConfig::CURL)
+    set_target_properties(gpuherd-http PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+else()
+    message(STATUS "Building without libcurl: --ntfy and --health will not work")
+endif()

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "borrow/env_file.h"
 
 struct service_plan {
     string_list command;
@@ -19,6 +20,10 @@ struct service_plan {
 
 /* Reads a watchdog's settings. The file is never run as a script. */
 int plan_from_env_file(struct pool *pool, const char *path, struct service_plan *out,
+                       struct error *err);
+
+/* The same from parsed settings. It prints nothing, and adds to the file's warnings. */
+int plan_from_settings(struct pool *pool, struct env_file *file, struct service_plan *out,
                        struct error *err);
 
 /* Whether a sidecar is a tunnel that would publish a model server with no API key. */

@@ -23,3 +23,7 @@ void ntfy_send(struct ntfy *ntfy, enum ntfy_priority priority, const char *title
 
 /* Waits this long at most for what is unsent, and leaves no helper behind. Accepts NULL. */
 void ntfy_close(struct ntfy *ntfy, int64_t patience_ms);
+
+/* Sends one message from a process that is no child of the caller, who can then exec. */
+int ntfy_send_detached(const struct ntfy_target *target, enum ntfy_priority priority,
+                       const char *title, const char *body, struct error *err);

@@ -1,0 +1,38 @@
+/*
+ * What gpuherd and gpuherd-http agree on.
+ *
+ *   gpuherd-http health URL|@FILE   asks until the answer is 200
+ *   gpuherd-http notify [detached]  reads packets from the socket on its stdin: one target, then
+ *                                   notes until the socket is shut
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "net/url.h"
+#include "sys/helper.h"
+
+#define HTTP_HELPER "gpuherd-http"
+
+enum {
+    NTFY_TOKEN_LIMIT = 1024,
+    NTFY_TITLE_LIMIT = 250,
+    NTFY_BODY_LIMIT = 4095, /* ntfy makes an attachment of a longer one */
+};
+
+struct target_packet {
+    char url[URL_LIMIT + 1];
+    char token[NTFY_TOKEN_LIMIT + 1];
+};
+
+/* Its texts are valid UTF-8. It is sent without the unused end of the body. */
+struct note_packet {
+    bool urgent;
+    char title[NTFY_TITLE_LIMIT + 1];
+    char body[NTFY_BODY_LIMIT + 1];
+};
+
+static inline int http_helper_find(struct pool *pool, const char **path, struct error *err)
+{
+    return helper_find(pool, HTTP_HELPER, "libcurl", path, err);
+}

@@ -1,0 +1,201 @@
+#include "net/ntfy.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "net/http_helper.h"
+#include "sys/lines.h"
+
+struct ntfy {
+    pid_t helper;
+    int socket;
+};
+
+/* Removes the variables, so that nothing started later inherits them. */
+static const char *take_token_from_environment(struct pool *pool)
+{
+    static const char *const names[] = {"GPUHERD_NTFY_TOKEN", "NTFY_TOKEN"};
+    const char *token = NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        const char *value = getenv(names[i]);
+        if (!token && value && *value)
+            token = pool_strdup(pool, value);
+        unsetenv(names[i]);
+    }
+    return token;
+}
+
+static int read_token_file(struct pool *pool, const char *path, const char **token,
+                           struct error *err)
+{
+    enum { MOST_LINES = 100 };
+    AUTO_LINES struct lines lines = {0};
+    int result = lines_open(&lines, path, NTFY_TOKEN_LIMIT, err);
+    *token = NULL;
+    while (result >= 0 && (result = lines_next(&lines, err)) > 0) {
+        const char *text = text_trim(lines.text);
+        if ((*text && *token) || lines.number > MOST_LINES)
+            return lines_blame(&lines, err, error_say(err, EINVAL, "expected the token alone"));
+        if (*text)
+            *token = pool_strdup(pool, text);
+    }
+    return result == 0 && !*token ? error_say(err, EINVAL, "%s holds no token", path) : result;
+}
+
+static int set_token(struct target_packet *packet, const char *token, struct error *err)
+{
+    if (strlen(token) > NTFY_TOKEN_LIMIT)
+        return error_say(err, E2BIG, "the token is longer than %d bytes", NTFY_TOKEN_LIMIT);
+    for (const char *at = token; *at; at++)
+        if (*at <= ' ' || *at > '~')
+            return error_say(err, EINVAL, "the token must be one word of ASCII");
+    memcpy(packet->token, token, strlen(token) + 1);
+    return 0;
+}
+
+static int resolve_target(const struct ntfy_target *target, struct target_packet *out,
+                          struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *token = take_token_from_environment(&pool);
+    struct url url;
+    int result = url_parse(&pool, target->url, &url, err);
+    if (result < 0)
+        return result;
+    if (!url.path[0] || text_ends_with(url.path, "/"))
+        return error_say(err, EINVAL, "%s must end in a topic, as in https://HOST/TOPIC",
+                         url.shown);
+    snprintf(out->url, sizeof out->url, "%s", target->url);
+
+    if (target->token_file)
+        result = read_token_file(&pool, target->token_file, &token, err);
+    if (!token)
+        token = target->token;
+    if (result < 0 || !token)
+        return result;
+    return set_token(out, text_trim(pool_strdup(&pool, token)), err);
+}
+
+/* It starts with the signals blocked that stop its caller, whose last message it must send. */
+static int spawn_helper(char *const argv[], int socket, pid_t *pid)
+{
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGHUP);
+    sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGTERM);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+
+    int code = posix_spawn(pid, argv[0], &actions, &attributes, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return -code;
+}
+
+static int start(const struct ntfy_target *target, bool detached, struct ntfy *out,
+                 struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct target_packet packet = {0};
+    const char *path = NULL;
+    int result = resolve_target(target, &packet, err);
+    if (result == 0)
+        result = http_helper_find(&pool, &path, err);
+    if (result < 0)
+        return error_wrap(err, result, "ntfy");
+
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_set(err, errno, "cannot make a socket for %s", path);
+    AUTO_CLOSE int ours = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+    if (send(ours, &packet, sizeof packet, MSG_NOSIGNAL) < 0)
+        return error_set(err, errno, "cannot write to %s", path);
+    char *argv[] = {pool_strdup(&pool, path), "notify", detached ? "detached" : NULL, NULL};
+    result = spawn_helper(argv, theirs, &out->helper);
+    if (result < 0)
+        return error_set(err, -result, "cannot run %s", path);
+    out->socket = take_fd(&ours);
+    return 0;
+}
+
+int ntfy_open(const struct ntfy_target *target, struct ntfy **out, struct error *err)
+{
+    struct ntfy started = {0};
+    int result = start(target, false, &started, err);
+    if (result < 0)
+        return result;
+    *out = must_have(malloc(sizeof **out));
+    **out = started;
+    return 0;
+}
+
+static void copy_as_utf8(char *out, size_t size, const char *bytes)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *text = text_as_utf8(&pool, pool_strndup(&pool, bytes ? bytes : "", size + 4));
+    snprintf(out, size, "%s", text_shorten(&pool, text, size - 1));
+}
+
+void ntfy_send(struct ntfy *ntfy, enum ntfy_priority priority, const char *title, const char *body)
+{
+    if (!ntfy)
+        return;
+    struct note_packet note = {.urgent = priority == NTFY_HIGH};
+    copy_as_utf8(note.title, sizeof note.title, title);
+    copy_as_utf8(note.body, sizeof note.body, body);
+    send(ntfy->socket, &note, offsetof(struct note_packet, body) + strlen(note.body),
+         MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* Returns the wait status, or 0 if it was reaped already. */
+static int reap(pid_t pid)
+{
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+    return status;
+}
+
+void ntfy_close(struct ntfy *ntfy, int64_t patience_ms)
+{
+    if (!ntfy)
+        return;
+    int64_t deadline_ms = clock_now_ms() + patience_ms;
+    shutdown(ntfy->socket, SHUT_WR);
+    /* While its end of the socket is open the helper lives, so the PID is still its own. */
+    struct pollfd hang_up = {.fd = ntfy->socket};
+    if (TEMP_FAILURE_RETRY(poll(&hang_up, 1, clock_ms_until(deadline_ms))) <= 0)
+        kill(ntfy->helper, SIGKILL);
+    reap(ntfy->helper);
+    close(ntfy->socket);
+    free(ntfy);
+}
+
+int ntfy_send_detached(const struct ntfy_target *target, enum ntfy_priority priority,
+                       const char *title, const char *body, struct error *err)
+{
+    struct ntfy ntfy = {0};
+    int result = start(target, true, &ntfy, err);
+    if (result < 0)
+        return result;
+    ntfy_send(&ntfy, priority, title, body);
+    close(ntfy.socket);
+    /* The helper forks and exits at once. */
+    return reap(ntfy.helper) == 0 ? 0 : error_say(err, EIO, "ntfy: %s failed", HTTP_HELPER);
+}

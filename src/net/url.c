@@ -1,0 +1,59 @@
+#include "net/url.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "policy/secret.h"
+
+static bool has_blank_or_control(const char *text)
+{
+    while ((unsigned char)*text > ' ' && *text != '\x7F')
+        text++;
+    return *text != '\0';
+}
+
+static bool is_port_or_nothing(const char *text)
+{
+    int64_t port = 0;
+    return !*text || (*text == ':' && text_to_integer(text + 1, 1, UINT16_MAX, &port));
+}
+
+/* A faulty URL is never quoted: there is no telling which part of it is a password. */
+int url_parse(struct pool *pool, const char *text, struct url *out, struct error *err)
+{
+    if (strlen(text) > URL_LIMIT)
+        return error_say(err, E2BIG, "the URL is longer than %d bytes", URL_LIMIT);
+    if (strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0)
+        return error_say(err, EINVAL, "the URL must start with http:// or https://");
+    if (has_blank_or_control(text))
+        return error_say(err, EINVAL, "the URL holds a space or a control character");
+
+    const char *authority = strchr(text, '/') + 2;
+    const char *path = authority + strcspn(authority, "/?#");
+    const char *at = memrchr(authority, '@', (size_t)(path - authority));
+    const char *address = at ? at + 1 : authority;
+    address = pool_strndup(pool, address, (size_t)(path - address));
+    const char *bracket = *address == '[' ? strchr(address, ']') : NULL;
+    size_t host_length = bracket ? (size_t)(bracket + 1 - address) : strcspn(address, ":[]");
+    if (host_length == 0)
+        return error_say(err, EINVAL, "the URL names no host");
+    if (!is_port_or_nothing(address + host_length))
+        return error_say(err, EINVAL, "the URL's port must be a number from 1 to 65535");
+
+    out->host = pool_strndup(pool, address, host_length);
+    out->path = pool_strndup(pool, path, strcspn(path, "?#"));
+    out->shown = pool_printf(pool, "%.*s%s%s%s", (int)(authority - text), text,
+                             at ? SECRET_MASK "@" : "", address, out->path);
+    return 0;
+}
+
+bool url_is_loopback(const struct url *url)
+{
+    struct in_addr address;
+    if (inet_pton(AF_INET, url->host, &address) == 1)
+        return address.s_addr == INADDR_ANY || ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+    return strcasecmp(url->host, "localhost") == 0 || text_equal(url->host, "[::1]") ||
+           text_equal(url->host, "[::]");
+}

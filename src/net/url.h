@@ -1,0 +1,20 @@
+/* As much of an http(s) URL as gpuherd must understand without libcurl. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "base/pool.h"
+
+#define URL_LIMIT 2048 /* bytes */
+
+struct url {
+    const char *host;  /* an IPv6 address keeps its brackets */
+    const char *path;  /* may be empty */
+    const char *shown; /* for messages: without the password and the query */
+};
+
+int url_parse(struct pool *pool, const char *text, struct url *out, struct error *err);
+
+/* Whether it names this machine, which no proxy could reach. */
+bool url_is_loopback(const struct url *url);
