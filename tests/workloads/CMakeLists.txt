@@ -4,5 +4,6 @@ add_link_options(-fno-sanitize=all)
 
 add_executable(workload workload.c)
 target_link_libraries(workload PRIVATE Threads::Threads)
-# Beside the simulator, it is on the PATH of every test.
-set_target_properties(workload PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+add_executable(hop hop.c)
+# Beside the simulator, they are on the PATH of every test.
+set_target_properties(workload hop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
