@@ -23,11 +23,15 @@ def children(pid: int) -> list[int]:
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
-def cpu_ms(process: Process) -> float:
+def pid_cpu_ms(pid: int) -> float:
     """The time of all its threads, from the clock that clock_getcpuclockid(3) names."""
+    return time.clock_gettime(~pid << 3 | 2) * 1000
+
+
+def cpu_ms(process: Process) -> float:
     if process.returncode is not None:
         raise RuntimeError(f"{process.argv[0]} has ended: {process.stderr}")
-    return time.clock_gettime(~process.pid << 3 | 2) * 1000
+    return pid_cpu_ms(process.pid)
 
 
 def ms_per_sample(samplers: Sequence[Process], interval_secs: float) -> list[float]:
