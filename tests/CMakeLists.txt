@@ -1,5 +1,6 @@
 add_subdirectory(sim)
 add_subdirectory(workloads)
+add_subdirectory(net)
 add_subdirectory(hardware)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt)
     add_subdirectory(unit)

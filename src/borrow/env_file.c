@@ -11,7 +11,9 @@
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789" LOWER_CASE
 #define OPERATORS ";&|<>()"
 
-enum { NESTING_LIMIT = 8 };
+enum {
+    NESTING_LIMIT = 8
+};
 
 struct scan {
     struct pool *pool;

@@ -36,7 +36,9 @@ static const char *take_token_from_environment(struct pool *pool)
 static int read_token_file(struct pool *pool, const char *path, const char **token,
                            struct error *err)
 {
-    enum { MOST_LINES = 100 };
+    enum {
+        MOST_LINES = 100
+    };
     AUTO_LINES struct lines lines = {0};
     int result = lines_open(&lines, path, NTFY_TOKEN_LIMIT, err);
     *token = NULL;

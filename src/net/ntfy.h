@@ -7,7 +7,10 @@
 
 struct ntfy;
 
-enum ntfy_priority { NTFY_DEFAULT, NTFY_HIGH };
+enum ntfy_priority {
+    NTFY_DEFAULT,
+    NTFY_HIGH
+};
 
 struct ntfy_target {
     const char *url;

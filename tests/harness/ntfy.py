@@ -48,7 +48,9 @@ class Ntfy:
             self.token = next(word for word in words if word.startswith("tk_"))
 
     def _administer(self, command: str, *arguments: str, **env: str) -> str:
-        done = self._machine.execute(self._program, command, "--config", self._config, *arguments, env=env)
+        done = self._machine.execute(
+            self._program, command, "--config", self._config, *arguments, env=env
+        )
         assert done.returncode == 0, done
         return done.stdout + done.stderr
 
