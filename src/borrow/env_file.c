@@ -10,6 +10,7 @@
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789" LOWER_CASE
 #define OPERATORS ";&|<>()"
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 enum {
     NESTING_LIMIT = 8
@@ -32,6 +33,12 @@ struct scan {
 static int needs_shell(struct scan *scan, const char *what)
 {
     return refuse(scan, "%s needs a shell, and this file is never run as a script", what);
+}
+
+/* It comes with text pasted from a web page, and a shell would take it for a letter. */
+static int refuse_no_break_space(struct scan *scan)
+{
+    return refuse(scan, "there is a no-break space (U+00A0); write a plain one, or quote it");
 }
 
 static unsigned line_of(const struct scan *scan)
@@ -205,6 +212,8 @@ static int read_piece(struct scan *scan, bool quoted)
         scan->at += 2;
         return put(scan, at + 1, 1);
     }
+    if (!quoted && text_after(at, NO_BREAK_SPACE))
+        return refuse_no_break_space(scan);
     if (*at == '`' || text_after(at, "$("))
         return needs_shell(scan, "command substitution");
     if (*at == '"' || (*at == '\'' && !quoted))
@@ -250,6 +259,8 @@ static int read_assignment(struct scan *scan, bool exporting)
 {
     unsigned line = line_of(scan);
     const char *name = read_name(scan);
+    if (text_after(scan->at, NO_BREAK_SPACE))
+        return refuse_no_break_space(scan);
     bool appending = *name && accept(scan, "+=");
     bool assigning = appending || (*name && accept(scan, "="));
     if (!assigning && *name && scan->at[strspn(scan->at, BLANKS)] == '=')

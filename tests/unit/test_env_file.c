@@ -114,6 +114,9 @@ TEST(slips_are_named)
     assert_refused("A=${B:-c\n\n", "f:1: this ${ is never closed");
     assert_refused("A = b", "f:1: write NAME=value with no space");
     assert_refused("A=\u201Cb\u201D", "f:1: this is a typographic quote");
+    assert_refused("export\u00A0A=b", "f:1: there is a no-break space");
+    assert_refused(REQUIRED "LLAMA_EXTRA_ARGS='-c\u00A01'",
+                   "f:3: LLAMA_EXTRA_ARGS: there is a no-");
     assert_refused("MODEL_PATH=m", "f: LLAMA_SERVER_BIN is not set");
     assert_refused(REQUIRED "MODEL_PATH=", "f: MODEL_PATH is not set");
     assert_refused(REQUIRED "SERVER_PORT=80800", "f:3: SERVER_PORT: '80800' is no port");
