@@ -9,8 +9,7 @@
 #include "base/units.h"
 #include "cli/suggest.h"
 
-/* The word's position among choices such as "a|b|c", or -1. */
-static int64_t position_among(const char *choices, const char *word)
+int64_t args_position(const char *choices, const char *word)
 {
     for (int64_t position = 0; *choices; position++) {
         size_t length = strcspn(choices, "|");
@@ -23,7 +22,7 @@ static int64_t position_among(const char *choices, const char *word)
 
 static int parse_switch(const char *text, int64_t *out, struct error *err)
 {
-    int64_t position = position_among("false|true|no|yes|off|on|0|1", text);
+    int64_t position = args_position("false|true|no|yes|off|on|0|1", text);
     *out = position % 2;
     return position < 0 ? error_say(err, EINVAL, "'%.80s' is neither true nor false", text) : 0;
 }
@@ -52,7 +51,7 @@ static int parse_value(const struct option_spec *spec, const char *text, int64_t
     case OPTION_TEXTS:
         return *text ? 0 : error_say(err, EINVAL, "the value is empty");
     case OPTION_CHOICE:
-        *out = position_among(spec->value_name, text);
+        *out = args_position(spec->value_name, text);
         return *out < 0 ? error_say(err, EINVAL, "'%.80s' is not one of %s", text, spec->value_name)
                         : 0;
     case OPTION_INTEGER:

@@ -49,3 +49,6 @@ bool args_flag(const struct args *args, const char *name);
 
 /* The layer that gave the option its value, or LAYER_DEFAULT if it has none. */
 enum layer args_layer(const struct args *args, const char *name);
+
+/* The word's position, in any case, among choices such as "a|b|c"; or -1. */
+int64_t args_position(const char *choices, const char *word);

@@ -41,6 +41,7 @@ struct command {
     const char *summary;
     const struct option_spec *options[4];
     enum operands operands;
+    const char *never_fails_with; /* a switch that makes the exit code 0, whatever happens */
     int (*main)(const struct args *args);
 };
 
@@ -48,6 +49,8 @@ extern const struct command status_command;
 extern const struct command run_command;
 extern const struct command track_command;
 extern const struct command report_command;
+extern const struct command borrow_command;
+extern const struct command reclaim_command;
 
 /* Every command, and then NULL. */
 extern const struct command *const commands[];

@@ -6,22 +6,39 @@
 #include "cli/flags.h"
 #include "cli/help.h"
 
-int dispatch(const struct command *command, char *const words[])
+static int run(struct args *args, char *const words[])
 {
-    AUTO_POOL struct pool pool = {0};
     struct error err;
-    struct args args = args_create(&pool, command);
-    if (flags_read(&args, words, &err) < 0 || (!args.wants_help && config_read(&args, &err) < 0))
+    const struct command *command = args->command;
+    if (flags_read(args, words, &err) < 0 || (!args->wants_help && config_read(args, &err) < 0))
         return command_misused(command, &err);
 
     int exit_code = 0;
-    if (args.wants_help)
-        help_print_command(&args);
+    if (args->wants_help)
+        help_print_command(args);
     else
-        exit_code = command->main(&args);
+        exit_code = command->main(args);
     if ((fflush(stdout) == EOF || ferror(stdout)) && exit_code == 0) {
         (void)error_set(&err, errno, "cannot write the output");
         return command_fail(command, &err);
     }
     return exit_code;
+}
+
+/* Bad usage may have stopped the reading of flags before it came to this one. */
+static bool may_not_fail(const struct args *args, char *const words[])
+{
+    const char *name = args->command->never_fails_with;
+    if (!name)
+        return false;
+    string_list given = strings_from_argv(args->pool, words);
+    return args_flag(args, name) || strings_contain(&given, pool_printf(args->pool, "--%s", name));
+}
+
+int dispatch(const struct command *command, char *const words[])
+{
+    AUTO_POOL struct pool pool = {0};
+    struct args args = args_create(&pool, command);
+    int exit_code = run(&args, words);
+    return may_not_fail(&args, words) ? 0 : exit_code;
 }

@@ -11,6 +11,12 @@ const struct option_spec driver_options[] = {
     {0},
 };
 
+const struct option_spec ntfy_options[] = {
+    {"ntfy", 0, OPTION_TEXT, "URL", .help = "Send notifications to this ntfy topic"},
+    {"ntfy-token-file", 0, OPTION_TEXT, "FILE", .help = "Its access token (default: $NTFY_TOKEN)"},
+    {0},
+};
+
 const struct option_spec selection_options[] = {
     {"num-gpus", 'n', OPTION_INTEGER, "N", "Exactly this many GPUs", .max = GPU_LIMIT},
     {"min-gpus", 0, OPTION_INTEGER, "N", "At least this many; with 0, go on even if none fits",
@@ -80,15 +86,22 @@ static int settle_counts(const struct args *args, struct count *min, struct coun
     return 0;
 }
 
+int gpu_names_from_args(const struct args *args, string_list *out, struct error *err)
+{
+    const char *text = strings_join(args->pool, args_texts(args, "gpu"), ",");
+    *out = *text ? strings_split(args->pool, text, ",") : (string_list){0};
+    if (strings_contain(out, ""))
+        return error_say(err, EINVAL, "--gpu: '%.80s' has an empty entry", text);
+    return 0;
+}
+
 static int settle_list(const struct args *args, struct count min, struct count max,
                        struct wish *wish, struct error *err)
 {
-    if (!args_text(args, "gpu"))
-        return 0;
-    const char *text = strings_join(args->pool, args_texts(args, "gpu"), ",");
-    string_list names = strings_split(args->pool, text, ",");
-    if (strings_contain(&names, ""))
-        return error_say(err, EINVAL, "--gpu: '%.80s' has an empty entry", text);
+    string_list names;
+    int result = gpu_names_from_args(args, &names, err);
+    if (result < 0 || names.count == 0)
+        return result;
     struct count listed = {(int)names.count, args_layer(args, "gpu"), "gpu"};
     const struct count *broken = NULL;
     if (listed.value < min.value && min.layer >= listed.layer)

@@ -4,7 +4,9 @@
 #include "cli/args.h"
 #include "run/seeker.h"
 
-extern const struct option_spec driver_options[], selection_options[];
+extern const struct option_spec driver_options[], ntfy_options[], selection_options[];
 
-/* What those two tables say, with their conflicts settled or refused. */
+int gpu_names_from_args(const struct args *args, string_list *out, struct error *err);
+
+/* What the selection and driver options say, with their conflicts settled or refused. */
 int wish_from_args(const struct args *args, struct wish *out, struct error *err);

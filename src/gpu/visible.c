@@ -49,6 +49,21 @@ int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, str
                      name, gpus->count, text_plural(gpus->count));
 }
 
+int gpu_find_all(struct pool *pool, const gpu_list *gpus, const string_list *names, gpu_refs *out,
+                 struct error *err)
+{
+    FOR_EACH(name, *names) {
+        const struct gpu *gpu = NULL;
+        int result = gpu_find(gpus, *name, &gpu, err);
+        if (result < 0)
+            return error_wrap(err, result, "--gpu");
+        if (gpu_position(out, gpu) >= 0)
+            return error_say(err, EINVAL, "--gpu names GPU %d twice", gpu->index);
+        *LIST_ADD(pool, *out) = gpu;
+    }
+    return 0;
+}
+
 /* CUDA numbers only the GPUs that it can open. */
 static const struct gpu *find_ordinal(const gpu_list *gpus, long ordinal)
 {
@@ -74,14 +89,6 @@ static const struct gpu *find_entry(struct pool *pool, const gpu_list *gpus, con
     return end != entry && ordinal >= 0 ? find_ordinal(gpus, ordinal) : NULL;
 }
 
-static bool is_among(const gpu_refs *refs, const struct gpu *gpu)
-{
-    FOR_EACH(ref, *refs)
-        if (*ref == gpu)
-            return true;
-    return false;
-}
-
 gpu_refs gpu_inherited(struct pool *pool, const gpu_list *gpus, const char **bound)
 {
     gpu_refs visible = {0};
@@ -96,7 +103,7 @@ gpu_refs gpu_inherited(struct pool *pool, const gpu_list *gpus, const char **bou
     string_list entries = strings_split(pool, value, ",");
     FOR_EACH(entry, entries) {
         const struct gpu *gpu = find_entry(pool, gpus, *entry);
-        if (!gpu || is_among(&visible, gpu))
+        if (!gpu || gpu_position(&visible, gpu) >= 0)
             break;
         *LIST_ADD(pool, visible) = gpu;
     }

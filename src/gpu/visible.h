@@ -7,6 +7,10 @@
 /* The GPU with this index, UUID or unambiguous start of a UUID. */
 int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, struct error *err);
 
+/* The same for each name in the value of --gpu. */
+int gpu_find_all(struct pool *pool, const gpu_list *gpus, const string_list *names, gpu_refs *out,
+                 struct error *err);
+
 /*
  * The GPUs that the inherited environment leaves to this process, read as the vendor's runtime
  * would read it. `bound` becomes "NAME=value" of the variable that limits them, or NULL.

@@ -52,7 +52,7 @@ void bell_drain(int bell)
         i++;
 }
 
-static void ring(const char *id)
+void bell_ring(const char *id)
 {
     /* A socket for each ring: unheard ones count against the sender's buffer. */
     struct bell_address address = address_of(id);
@@ -71,7 +71,7 @@ void bell_ring_waiters(const struct records *records, const char *left)
     watch_duties duties = queue_duties(&pool, &staying);
     FOR_EACH(duty, duties)
         if (duty_is_alert(duty))
-            ring(duty->waiter->id);
+            bell_ring(duty->waiter->id);
 }
 
 static bool any_has_ended(const record_refs *records)
@@ -112,4 +112,22 @@ bool bell_wait(int bell, const record_refs *watched, int64_t deadline_ms)
     while (count > 1)
         close(fds[--count].fd);
     return woken;
+}
+
+record_refs bell_evict(struct pool *pool, const record_refs *borrowers, int64_t deadline_ms)
+{
+    record_refs staying = {0};
+    FOR_EACH(borrower, *borrowers) {
+        bell_ring((*borrower)->id);
+        *LIST_ADD(pool, staying) = *borrower;
+    }
+    for (int64_t started_ms = clock_now_ms();;) {
+        for (size_t i = staying.count; i-- > 0;)
+            if (!ledger_still_stands(staying.items[i]))
+                staying.items[i] = staying.items[--staying.count];
+        int64_t now_ms = clock_now_ms();
+        if (staying.count == 0 || now_ms >= deadline_ms)
+            return staying;
+        poll(NULL, 0, (int)MIN(1 + (now_ms - started_ms) / 32, RECHECK_MS));
+    }
 }

@@ -18,6 +18,7 @@
 static const char *const prefixes[] = {
     [RECORD_CLAIM] = "claim-",
     [RECORD_WAITER] = "wait-",
+    [RECORD_HOLD] = "hold-",
 };
 
 const char *codec_file_name(struct pool *pool, const struct record *record)
@@ -59,6 +60,10 @@ const char *codec_encode(struct pool *pool, const struct record *record,
     }
     json_object_set_new(root, "gpus", json_texts(&record->gpus));
     put_integer(root, "claim_bytes", record->demand.claim_bytes);
+    if (record->purpose != CLAIM_FOR_JOB)
+        json_object_set_new(root, "purpose", json_text(claim_purpose_name(record->purpose)));
+    if (record->yields)
+        json_object_set_new(root, "yields", json_true());
     if (record->kind == RECORD_WAITER) {
         put_integer(root, "min_gpus", record->min_gpus);
         put_integer(root, "available_bytes", record->demand.available_bytes);
@@ -124,6 +129,11 @@ static void take_record(struct members *members, struct record *out)
         .require_idle = json_is_true(json_object_get(members->root, "require_idle")),
     };
     out->ancestors = take_texts(members, "ancestors", RECORD_ANCESTOR_LIMIT);
+    const char *purpose = json_string_value(json_object_get(members->root, "purpose"));
+    for (enum claim_purpose known = 0; known < CLAIM_PURPOSES; known++)
+        if (text_equal(purpose, claim_purpose_name(known)))
+            out->purpose = known;
+    out->yields = json_is_true(json_object_get(members->root, "yields"));
     out->command = take_text(members, "command");
     out->note = take_text(members, "note");
     if (!out->pid && !out->expires_us)

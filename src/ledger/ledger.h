@@ -39,7 +39,7 @@ void ledger_bind_to_self(struct record *record);
 
 /*
  * Writes the record, and clears away the caller's own ended ones. Returns a descriptor that the
- * record's process must keep open: a claim's outlives exec, and a waiter's does not.
+ * record's process must keep open: only that of a job's claim outlives exec.
  */
 int ledger_add(struct ledger_lock *lock, const struct record *record, struct error *err);
 

@@ -68,6 +68,8 @@ static int read_entry(struct pool *pool, int dir, const char *name, struct recor
         *LIST_ADD(pool, out->ended) = record;
     else if (result > 0 && record.kind == RECORD_CLAIM)
         *LIST_ADD(pool, out->claims) = record;
+    else if (result > 0 && record.kind == RECORD_HOLD)
+        *LIST_ADD(pool, out->holds) = record;
     else if (result > 0)
         *LIST_ADD(pool, out->waiters) = record;
     return 0;

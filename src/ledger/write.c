@@ -30,11 +30,16 @@ void ledger_bind_to_self(struct record *record)
     record->start_ticks = life_self()->start_ticks;
 }
 
+static bool is_for_job(const struct record *record)
+{
+    return record->kind == RECORD_CLAIM && record->purpose == CLAIM_FOR_JOB;
+}
+
 /* An ended claim tells when its user was last served, until a new claim tells it instead. */
 static void sweep(struct pool *pool, const struct ledger_lock *lock, const struct record *added)
 {
     FOR_EACH(ended, lock->records.ended)
-        if (ended->removable && (ended->kind != RECORD_CLAIM || added->kind == RECORD_CLAIM))
+        if (ended->removable && (!is_for_job(ended) || is_for_job(added)))
             unlinkat(lock->dir, codec_file_name(pool, ended), 0);
 }
 
@@ -65,7 +70,7 @@ int ledger_add(struct ledger_lock *lock, const struct record *record, struct err
 
     const char *draft = pool_printf(&pool, DRAFT_PREFIX "%s", record->id);
     const char *text = codec_encode(&pool, record, &life_self()->origin);
-    AUTO_CLOSE int held = write_draft(lock->dir, draft, text, record->kind == RECORD_CLAIM);
+    AUTO_CLOSE int held = write_draft(lock->dir, draft, text, is_for_job(record));
     if (held >= 0 && renameat(lock->dir, draft, lock->dir, codec_file_name(&pool, record)) == 0)
         return take_fd(&held);
 

@@ -77,6 +77,7 @@ static struct record_view view_record(struct survey *survey, const struct record
 {
     return (struct record_view){
         .id = record->id,
+        .purpose = record->purpose,
         .pid = record->foreign ? 0 : record->pid,
         .user = name_of(survey, record->uid),
         .command = record->command,
@@ -126,6 +127,9 @@ int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out
     struct survey survey = {.pool = pool, .now_us = clock_now_us()};
     FOR_EACH(gpu, gpus)
         *LIST_ADD(pool, out->gpus) = view_gpu(&survey, gpu, &records->claims);
+    FOR_EACH(claim, records->claims)
+        if (claim->purpose == CLAIM_FOR_BORROWER)
+            *LIST_ADD(pool, out->borrowers) = view_record(&survey, claim);
     record_refs queue = queue_order(pool, records, NULL);
     FOR_EACH(waiter, queue)
         *LIST_ADD(pool, out->waiting) = view_record(&survey, *waiter);

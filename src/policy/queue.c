@@ -39,7 +39,7 @@ static struct standing measure_standing(struct pool *pool, const struct records 
     struct standing user = {.uid = uid};
     string_list held = {0};
     FOR_EACH(claim, records->claims) {
-        if (claim->uid != uid)
+        if (claim->uid != uid || claim->yields)
             continue;
         user.last_grant_us = MAX(user.last_grant_us, claim->parent ? 0 : claim->since_us);
         FOR_EACH(uuid, claim->gpus)
@@ -47,7 +47,7 @@ static struct standing measure_standing(struct pool *pool, const struct records 
                 strings_add(pool, &held, *uuid);
     }
     FOR_EACH(ended, records->ended)
-        if (ended->uid == uid && ended->kind == RECORD_CLAIM)
+        if (ended->uid == uid && ended->kind == RECORD_CLAIM && !ended->yields)
             user.last_grant_us = MAX(user.last_grant_us, ended->since_us);
     user.gpus_held = held.count > 0 && was_overtaken(records, &user) ? 0 : held.count;
     return user;

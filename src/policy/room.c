@@ -4,6 +4,7 @@
 struct tally {
     int64_t allocated_bytes; /* by their processes */
     int64_t promised_bytes;  /* claimed, and not allocated yet */
+    int64_t lent_bytes;      /* a borrower's, to be had for the asking */
 };
 
 static bool is_within(const struct record *claim, const struct record *outer)
@@ -31,6 +32,11 @@ static struct tally count_claims(const struct gpu *gpu, const record_list *claim
         if (claim->parent != scope || !strings_contain(&claim->gpus, gpu->uuid))
             continue;
         int64_t allocated = allocated_within(gpu, claim);
+        if (claim->yields) {
+            room->borrower = claim;
+            tally.lent_bytes += allocated;
+            continue;
+        }
         tally.allocated_bytes += allocated;
         tally.promised_bytes += MAX(0, claim->demand.claim_bytes - allocated);
         room->claimed_whole |= claim->demand.claim_bytes == WHOLE_GPU;
@@ -53,7 +59,7 @@ static int64_t count_processes(const struct gpu *gpu, const struct record *scope
     FOR_EACH(process, gpu->processes) {
         if (process->vram_bytes.known)
             unexplained_bytes -= (int64_t)process->vram_bytes.value;
-        if (process->kind == GPU_PROCESS_GRAPHICS)
+        if (process->kind == GPU_PROCESS_GRAPHICS || is_within(process->claim, room->borrower))
             continue;
         if (process->claim && is_within(scope, process->claim)) {
             room->parent_processes++;
@@ -86,8 +92,8 @@ struct room room_on(const struct gpu *gpu, const record_list *claims, const stru
 
     int64_t unexplained_bytes = count_processes(gpu, scope, &room);
     int64_t free_bytes = (int64_t)gpu->free_bytes.value;
-    room.available_bytes = free_bytes - tally.promised_bytes;
-    room.unclaimed_bytes = free_bytes + tally.allocated_bytes;
+    room.available_bytes = free_bytes + tally.lent_bytes - tally.promised_bytes;
+    room.unclaimed_bytes = free_bytes + tally.lent_bytes + tally.allocated_bytes;
     room.capacity_bytes += free_bytes + (int64_t)gpu->used_bytes.value;
     if (scope && scope->demand.claim_bytes != WHOLE_GPU)
         keep_within_share(gpu, scope, tally, &room);
@@ -96,7 +102,9 @@ struct room room_on(const struct gpu *gpu, const record_list *claims, const stru
 
     room.idle_if_unclaimed = room.unclaimed_processes == 0 && unexplained_bytes < IDLE_SLACK_BYTES;
     if (room.claim_count > 0)
-        room.state = GPU_CLAIMED;
+        room.state = room.oldest_claim->purpose == CLAIM_FOR_BORROWER ? GPU_BORROWED : GPU_CLAIMED;
+    else if (room.borrower)
+        room.state = GPU_BORROWED;
     else
         room.state = room.idle_if_unclaimed ? GPU_IDLE : GPU_BUSY;
     return room;

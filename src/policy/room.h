@@ -12,6 +12,7 @@ struct room {
     int64_t available_bytes; /* free, less what claims have yet to allocate */
     size_t compute_processes;
 
+    const struct record *borrower; /* that would yield; it and its processes count for nothing */
     size_t claim_count;
     const struct record *oldest_claim;
     bool claimed_whole;

@@ -13,14 +13,6 @@ struct ranked {
 
 typedef LIST_OF(struct ranked) ranking;
 
-static ptrdiff_t position_in(const gpu_refs *refs, const struct gpu *gpu)
-{
-    FOR_EACH(ref, *refs)
-        if (*ref == gpu)
-            return ref - refs->items;
-    return -1;
-}
-
 static bool is_exact(const struct request *request)
 {
     return request->listed.count > 0 && !request->listed_as_bound;
@@ -37,16 +29,22 @@ static bool is_calm_enough(const struct gpu *gpu, const struct demand *demand)
            (gpu->utilization_pct.known && gpu->utilization_pct.value <= demand->max_util_pct);
 }
 
+/* What a borrower or the asker's own parent makes of the GPU is not held against it. */
+static bool use_is_excused(const struct room *room)
+{
+    return room->parent_processes > 0 || (room->borrower && room->compute_processes == 0);
+}
+
 static enum verdict judge_for_good(const struct gpu *gpu, const struct room *room,
                                    const struct request *request, const struct record *scope)
 {
-    if (request->listed.count > 0 && position_in(&request->listed, gpu) < 0)
+    if (request->listed.count > 0 && gpu_position(&request->listed, gpu) < 0)
         return VERDICT_NOT_LISTED;
     if (gpu->error_lasts)
         return VERDICT_BROKEN;
     if (scope && !strings_contain(&scope->gpus, gpu->uuid))
         return VERDICT_OUTSIDE_PARENT;
-    if (request->inherited_bound && position_in(&request->inherited, gpu) < 0)
+    if (request->inherited_bound && gpu_position(&request->inherited, gpu) < 0)
         return VERDICT_NOT_INHERITED;
     if (room->state == GPU_UNAVAILABLE)
         return VERDICT_FITS; /* too little is known to rule it out */
@@ -68,11 +66,11 @@ static enum verdict judge_for_now(const struct gpu *gpu, const struct room *room
         return VERDICT_CLAIMED;
     if (gpu->single_process && room->claim_count + room->compute_processes > 0)
         return VERDICT_SINGLE_PROCESS;
-    if (demand->require_idle && room->state != GPU_IDLE)
+    if (demand->require_idle && (room->claim_count > 0 || !room->idle_if_unclaimed))
         return VERDICT_NOT_IDLE;
     if (room->available_bytes < demand->available_bytes)
         return VERDICT_LOW_MEMORY;
-    if (room->parent_processes == 0 && !is_calm_enough(gpu, demand))
+    if (!use_is_excused(room) && !is_calm_enough(gpu, demand))
         return VERDICT_TOO_BUSY;
     return VERDICT_FITS;
 }
@@ -87,7 +85,7 @@ static bool could_use(const struct record *waiter, const struct gpu *gpu, const 
     return room->unclaimed_bytes >= waiter->demand.available_bytes &&
            (room->idle_if_unclaimed || !waiter->demand.require_idle) &&
            (room->unclaimed_processes == 0 || !gpu->single_process) &&
-           (room->claim_count + room->parent_processes > 0 || is_calm_enough(gpu, &waiter->demand));
+           (room->claim_count > 0 || use_is_excused(room) || is_calm_enough(gpu, &waiter->demand));
 }
 
 static void assess(struct assessment *out, const struct records *records,
@@ -98,7 +96,7 @@ static void assess(struct assessment *out, const struct records *records,
     out->verdict = judge_for_good(out->gpu, &out->room, request, scope);
     if (out->verdict == VERDICT_FITS)
         out->verdict = judge_for_now(out->gpu, &out->room, &request->demand);
-    bool settling = position_in(&request->settling, out->gpu) >= 0;
+    bool settling = gpu_position(&request->settling, out->gpu) >= 0;
     for (size_t i = 0; i < ahead->count && out->verdict == VERDICT_FITS; i++) {
         if ((settling || could_use(ahead->items[i], out->gpu, &out->room)) &&
             strings_contain(&ahead->items[i]->gpus, out->gpu->uuid)) {
@@ -135,16 +133,17 @@ static struct ranked rank(struct assessment *assessment, const struct request *r
     const struct gpu *gpu = assessment->gpu;
     const struct room *room = &assessment->room;
     if (is_exact(request))
-        return (struct ranked){assessment, {position_in(&request->listed, gpu)}};
+        return (struct ranked){assessment, {gpu_position(&request->listed, gpu)}};
 
     bool other_type = !select_is_of_type(gpu, request->gpu_type);
+    bool borrowed = room->borrower != NULL;
     if (request->policy == POLICY_MOST_FREE)
-        return (struct ranked){assessment, {other_type, -room->available_bytes}};
+        return (struct ranked){assessment, {other_type, borrowed, -room->available_bytes}};
     if (request->policy == POLICY_PACK)
-        return (struct ranked){assessment, {other_type, room->available_bytes}};
+        return (struct ranked){assessment, {other_type, borrowed, room->available_bytes}};
     int64_t used_or_promised_bytes = room->capacity_bytes - room->available_bytes;
     return (struct ranked){assessment,
-                           {other_type, room->state != GPU_IDLE, used_or_promised_bytes,
+                           {other_type, borrowed, room->state != GPU_IDLE, used_or_promised_bytes,
                             (int64_t)room->compute_processes}};
 }
 

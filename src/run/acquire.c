@@ -4,9 +4,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "gpu/visible.h"
+#include "ledger/bell.h"
+#include "ledger/nesting.h"
 #include "run/wait.h"
 #include "sys/program.h"
 #include "view/selection.h"
+
+#define EVICTION_MS 30000
 
 static int fail(const struct error *err, int exit_code)
 {
@@ -75,6 +79,23 @@ static void announce(struct seeker *seeker, int64_t waited_ms)
             waited_ms > 0 ? after : "");
 }
 
+/* The claim that has just been written is what makes them leave. */
+static int evict_borrowers(struct seeker *seeker)
+{
+    struct pool *pool = &seeker->look_pool;
+    record_refs borrowers = {0};
+    FOR_EACH(assessment, seeker->selection.assessments)
+        if (assessment->picked && assessment->room.borrower)
+            *LIST_ADD(pool, borrowers) = assessment->room.borrower;
+    record_refs staying = bell_evict(pool, &borrowers, clock_now_ms() + EVICTION_MS);
+    if (staying.count == 0)
+        return 0;
+    log_say("the borrower with PID %d has not left %s after %s; see `gpuherd status`",
+            staying.items[0]->pid, selection_gpu_names(pool, &seeker->selection.picked),
+            duration_text(EVICTION_MS).text);
+    return EXIT_TIMED_OUT;
+}
+
 int acquire_gpus(struct seeker *seeker, const struct wish *wish)
 {
     struct error err;
@@ -94,7 +115,7 @@ int acquire_gpus(struct seeker *seeker, const struct wish *wish)
         return refuse(seeker, waited_ms);
     if (!wish->quiet)
         announce(seeker, waited_ms);
-    return 0;
+    return evict_borrowers(seeker);
 }
 
 void acquire_enter(struct seeker *seeker)
@@ -102,10 +123,7 @@ void acquire_enter(struct seeker *seeker)
     string_list changes = gpu_environment(&seeker->pool, &seeker->gpus, &seeker->selection.picked);
     program_change_environment(&changes);
     if (seeker->claimed)
-        setenv(CLAIM_VARIABLE, seeker->ticket.id, 1);
-    if (seeker->claimed && seeker->ticket.parent)
-        setenv(OUTER_CLAIMS_VARIABLE, strings_join(&seeker->pool, &seeker->ticket.ancestors, ","),
-               1);
+        nesting_export(&seeker->ticket);
     seeker_close(seeker);
 }
 

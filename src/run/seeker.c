@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "gpu/visible.h"
 #include "ledger/bell.h"
+#include "ledger/nesting.h"
 #include "node/attribute.h"
 #include "policy/lineage.h"
 
@@ -77,30 +78,13 @@ const struct record *seeker_in_queue(const struct seeker *seeker)
     return record_find(&seeker->records.waiters, seeker->ticket.id);
 }
 
-static int find_listed(struct seeker *seeker, struct error *err)
-{
-    gpu_refs *listed = &seeker->request.listed;
-    for (size_t i = 0; seeker->driver && i < seeker->wish->gpu_names.count; i++) {
-        const struct gpu *gpu = NULL;
-        int result = gpu_find(&seeker->gpus, seeker->wish->gpu_names.items[i], &gpu, err);
-        if (result < 0)
-            return error_wrap(err, result, "--gpu");
-        FOR_EACH(earlier, *listed)
-            if (*earlier == gpu)
-                return error_say(err, EINVAL, "--gpu names GPU %d twice", gpu->index);
-        *LIST_ADD(&seeker->look_pool, *listed) = gpu;
-    }
-    return 0;
-}
-
 /* The ticket follows the ledger until it is written there, and from then on stays as it is. */
 static void update_ticket(struct seeker *seeker)
 {
     struct record *ticket = &seeker->ticket;
     if (seeker->ticket_fd < 0) {
         ticket->since_us = clock_now_us();
-        ticket->ancestors = lineage_beneath(&seeker->pool, &seeker->records.claims,
-                                            getenv(CLAIM_VARIABLE), getenv(OUTER_CLAIMS_VARIABLE));
+        ticket->ancestors = nesting_inherited(&seeker->pool, &seeker->records.claims);
     }
     lineage_link(&seeker->records.claims, ticket);
 }
@@ -135,7 +119,9 @@ int seeker_decide(struct seeker *seeker, struct error *err)
         request->demand.available_bytes = 0; /* the parent has settled how much is enough */
     if (seeker->wish->wait)
         find_settling(seeker);
-    int result = find_listed(seeker, err);
+    int result = seeker->driver ? gpu_find_all(pool, &seeker->gpus, &seeker->wish->gpu_names,
+                                               &request->listed, err)
+                                : 0;
     if (result < 0)
         return result;
 

@@ -5,9 +5,6 @@
 #include "ledger/ledger.h"
 #include "policy/select.h"
 
-#define CLAIM_VARIABLE "GPUHERD_CLAIM"
-#define OUTER_CLAIMS_VARIABLE "GPUHERD_OUTER_CLAIMS"
-
 /* A request as the user put it, before anything is known of the machine. */
 struct wish {
     struct request request; /* without its lists of GPUs */

@@ -1,5 +1,6 @@
 #include "supervise/spawn.h"
 
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -22,7 +23,12 @@ struct spawn_signals spawn_take_signals(const sigset_t *blocked)
 static _Noreturn void become(const struct spawn *spawn, int socket)
 {
     char release = 0;
-    TEMP_FAILURE_RETRY(recv(socket, &release, 1, 0));
+    if (spawn->apart) {
+        setpgid(0, 0);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    }
+    if (TEMP_FAILURE_RETRY(recv(socket, &release, 1, 0)) != 1 && spawn->apart)
+        _exit(EXIT_CANNOT_RUN);
     sigaction(SIGCHLD, &spawn->signals->on_child, NULL);
     pthread_sigmask(SIG_SETMASK, &spawn->signals->mask, NULL);
     struct exec_failure failure = {0};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <signal.h>
+#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -17,6 +18,7 @@ struct spawn_signals spawn_take_signals(const sigset_t *blocked);
 struct spawn {
     char *const *argv;
     const struct spawn_signals *signals;
+    bool apart; /* in a process group of its own, and killed if its parent dies */
 };
 
 struct spawned {

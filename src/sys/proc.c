@@ -33,17 +33,22 @@ static int open_once(int *fd, const char *path)
     return *fd;
 }
 
+static int root_fd = -1, own_root_fd = -1;
+
 int proc_root(void)
 {
-    static int fd = -1;
     AUTO_POOL struct pool pool = {0};
-    return fd >= 0 ? fd : open_once(&fd, sysroot_path(&pool, "/proc"));
+    return root_fd >= 0 ? root_fd : open_once(&root_fd, sysroot_path(&pool, "/proc"));
 }
 
 int proc_own_root(void)
 {
-    static int fd = -1;
-    return open_once(&fd, "/proc");
+    return open_once(&own_root_fd, "/proc");
+}
+
+void proc_forget_roots(void)
+{
+    root_fd = own_root_fd = -1;
 }
 
 int proc_parse_stat(const char *text, struct proc_stat *out)

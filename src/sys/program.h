@@ -28,5 +28,8 @@ static inline int program_exit_code(int result)
 /* A wait status as a shell shows it: 128 + N after signal N. */
 int program_status_code(int wait_status);
 
+/* Whether this process was started with the signal ignored, as nohup does with SIGHUP. */
+bool program_ignores(int signal);
+
 /* Sets each "NAME=value" and unsets each "NAME". */
 void program_change_environment(const string_list *changes);

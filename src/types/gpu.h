@@ -48,3 +48,12 @@ typedef LIST_OF(struct gpu) gpu_list;
 
 /* Some GPUs of a list, in an order that matters. */
 typedef LIST_OF(const struct gpu *) gpu_refs;
+
+/* Where the GPU is among them, or -1. */
+static inline ptrdiff_t gpu_position(const gpu_refs *refs, const struct gpu *gpu)
+{
+    FOR_EACH(ref, *refs)
+        if (*ref == gpu)
+            return ref - refs->items;
+    return -1;
+}

@@ -19,11 +19,26 @@ struct demand {
 
 enum record_kind {
     RECORD_CLAIM,
-    RECORD_WAITER
+    RECORD_WAITER,
+    RECORD_HOLD, /* bars borrowers from the machine */
 };
+
+enum claim_purpose {
+    CLAIM_FOR_JOB,
+    CLAIM_FOR_BORROWER,
+    CLAIM_PURPOSES
+};
+
+static inline const char *claim_purpose_name(enum claim_purpose purpose)
+{
+    static const char *const names[CLAIM_PURPOSES] = {"run", "borrow"};
+    return names[purpose];
+}
 
 struct record {
     enum record_kind kind;
+    enum claim_purpose purpose;
+    bool yields; /* a borrower's claim that gives way to any other */
     const char *id;
     uid_t uid;           /* the file's owner */
     const char *command; /* with secrets redacted; may be NULL */
@@ -54,7 +69,7 @@ typedef LIST_OF(const struct record *) record_refs;
 /* The ledger at one moment. */
 struct records {
     record_list claims; /* that stand, oldest first */
-    record_list waiters;
+    record_list waiters, holds;
     record_list ended;    /* left by processes that are gone; the claims tell who was served last */
     string_list problems; /* a sentence on each thing that was passed over */
 };

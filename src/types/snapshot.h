@@ -15,6 +15,7 @@ enum gpu_state {
 /* A record as people see it. */
 struct record_view {
     const char *id;
+    enum claim_purpose purpose;
     pid_t pid; /* 0 if it has none that means anything here */
     const char *user;
     const char *command;
@@ -40,5 +41,6 @@ struct snapshot {
     const char *driver; /* its version, or NULL if there is none */
     const char *note;   /* why there is none */
     LIST_OF(struct gpu_view) gpus;
-    record_views waiting; /* in the order in which they will be served */
+    record_views borrowers; /* also those that hold no GPU */
+    record_views waiting;   /* in the order in which they will be served */
 };

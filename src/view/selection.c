@@ -26,6 +26,8 @@ static const char *describe_use(struct pool *pool, const struct assessment *asse
     const struct room *room = &assessment->room;
     if (room->claim_count > 0)
         return describe_claims(pool, room);
+    if (room->borrower)
+        return pool_printf(pool, "borrowed by %s, who would yield", owner_of(pool, room->borrower));
     if (room->state == GPU_IDLE)
         return "idle";
     struct short_text used = size_text((int64_t)assessment->gpu->used_bytes.value);

@@ -67,9 +67,10 @@ static json_t *record_json(const struct record_view *record, struct reading whol
     return object;
 }
 
-static json_t *claim_json(const struct record_view *claim, const struct gpu *gpu)
+static json_t *claim_json(const struct record_view *claim, struct reading whole_bytes)
 {
-    json_t *object = record_json(claim, gpu->total_bytes);
+    json_t *object = record_json(claim, whole_bytes);
+    set(object, "kind", json_text(claim_purpose_name(claim->purpose)));
     set(object, "held_secs", seconds(claim->age_ms));
     return object;
 }
@@ -91,7 +92,7 @@ static json_t *gpu_json(const struct gpu_view *view)
         json_array_append_new(processes, process_json(process));
     json_t *claims = json_array();
     FOR_EACH(claim, view->claims)
-        json_array_append_new(claims, claim_json(claim, gpu));
+        json_array_append_new(claims, claim_json(claim, gpu->total_bytes));
 
     json_t *object = json_object();
     set(object, "index", json_integer(gpu->index));
@@ -122,10 +123,15 @@ json_t *status_json(const struct snapshot *snapshot)
     FOR_EACH(waiter, snapshot->waiting)
         json_array_append_new(waiting, waiter_json(waiter));
 
+    json_t *borrowers = json_array();
+    FOR_EACH(borrower, snapshot->borrowers)
+        json_array_append_new(borrowers, claim_json(borrower, UNKNOWN));
+
     json_t *document = json_document();
     set(document, "host", json_text(snapshot->host));
     set(document, "driver", json_text(snapshot->driver));
     set(document, "gpus", gpus);
     set(document, "waiting", waiting);
+    set(document, "borrowers", borrowers);
     return document;
 }

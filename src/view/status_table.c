@@ -241,6 +241,8 @@ static struct claim_row *row_of(struct pool *pool, claim_rows *rows,
 
 static const char *claim_size(struct pool *pool, const struct record_view *record)
 {
+    if (record->purpose == CLAIM_FOR_BORROWER)
+        return "borrowed";
     return record->claim_bytes == WHOLE_GPU ? "whole"
                                             : size(pool, reading_of((double)record->claim_bytes));
 }
@@ -254,10 +256,14 @@ static void print_claims(const struct page *page)
             strings_add(pool, &row_of(pool, &rows, claim)->indices,
                         pool_printf(pool, "%d", view->gpu.index));
 
+    FOR_EACH(borrower, page->snapshot->borrowers)
+        row_of(pool, &rows, borrower);
+
     struct table table = TABLE_OF(pool, claim_columns);
     FOR_EACH(row, rows) {
         const struct record_view *claim = row->claim;
-        table_add(&table, strings_join(pool, &row->indices, ","), COLOUR_BOLD);
+        table_add(&table, row->indices.count ? strings_join(pool, &row->indices, ",") : NULL,
+                  COLOUR_BOLD);
         table_add(&table, pid_text(pool, claim->pid), NULL);
         table_add(&table, claim->user, NULL);
         table_add(&table, claim_size(pool, claim), NULL);

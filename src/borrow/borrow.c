@@ -1,0 +1,201 @@
+#include "borrow/borrow.h"
+
+#include <fcntl.h>
+#include <sys/signalfd.h>
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "borrow/loop.h"
+#include "gpu/visible.h"
+#include "ledger/ledger.h"
+#include "ledger/nesting.h"
+#include "net/health.h"
+#include "policy/command.h"
+#include "sys/program.h"
+#include "view/selection.h"
+
+/* A driver that is silent for longer counts as somebody needing the GPUs. */
+#define DRIVER_READ_MS 2000
+
+/* What is gathered before anything starts. */
+struct setup {
+    const struct borrow_settings *settings;
+    struct pool *pool;
+    struct borrower *borrower;
+    string_list probe;
+    string_list watched; /* in words */
+};
+
+static int watch_slurm(struct setup *setup, struct error *err)
+{
+    const struct borrow_settings *settings = setup->settings;
+    if (!(settings->yield_to & YIELD_TO_SLURM))
+        return 0;
+    int result = slurm_open(settings->slurm_cgroup, &setup->borrower->slurm, err);
+    if (result == 0)
+        strings_add(setup->pool, &setup->watched, slurm_describe(setup->borrower->slurm));
+    return result == -ENOENT && !settings->slurm_required ? 0 : result;
+}
+
+static int choose_gpus(struct setup *setup, const gpu_list *gpus, gpu_refs *chosen,
+                       struct error *err)
+{
+    const char *bound = NULL;
+    gpu_refs inherited = gpu_inherited(setup->pool, gpus, &bound), named = {0};
+    int result = gpu_find_all(setup->pool, gpus, &setup->settings->gpu_names, &named, err);
+    if (result < 0)
+        return result;
+    FOR_EACH(gpu, *(named.count > 0 ? &named : &inherited)) {
+        const char *obstacle = (*gpu)->error_lasts || !(*gpu)->uuid ? (*gpu)->error : NULL;
+        if (gpu_position(&inherited, *gpu) < 0)
+            obstacle = pool_printf(setup->pool, "it is outside the inherited %s", bound);
+        if (obstacle && named.count > 0)
+            return error_say(err, EINVAL, "cannot borrow GPU %d: %s", (*gpu)->index, obstacle);
+        if (!obstacle)
+            *LIST_ADD(setup->pool, *chosen) = *gpu;
+    }
+    return 0;
+}
+
+static int find_gpus(struct setup *setup, struct error *err)
+{
+    struct lookout *lookout = &setup->borrower->lookout;
+    gpu_list gpus = {0};
+    gpu_refs chosen = {0};
+    int result = gpu_open(setup->settings->driver_timeout_ms, &lookout->driver, err);
+    if (result == 0)
+        result = gpu_read(lookout->driver, 0, setup->pool, &gpus, err);
+    if (result == 0 || result == -ENODEV)
+        result = choose_gpus(setup, &gpus, &chosen, err);
+    if (result < 0)
+        return result;
+
+    if (gpus.count > 0) {
+        string_list changes = gpu_environment(setup->pool, &gpus, &chosen);
+        program_change_environment(&changes);
+    }
+    if (chosen.count == 0) {
+        gpu_close(&lookout->driver);
+        return 0;
+    }
+    gpu_set_timeout(lookout->driver, DRIVER_READ_MS);
+    FOR_EACH(gpu, chosen)
+        strings_add(setup->pool, &lookout->claim.gpus, (*gpu)->uuid);
+    const char *names = selection_gpu_names(setup->pool, &chosen);
+    if (lookout->claim.yields)
+        strings_add(setup->pool, &setup->watched, pool_printf(setup->pool, "claims on %s", names));
+    if (lookout->yields_to_processes)
+        strings_add(setup->pool, &setup->watched,
+                    pool_printf(setup->pool, "processes on %s", names));
+    return 0;
+}
+
+static int prepare_claim(struct setup *setup, struct error *err)
+{
+    const struct borrow_settings *settings = setup->settings;
+    AUTO_UNLOCK struct ledger_lock lock = {0};
+    int result = ledger_lock(setup->pool, &lock, err);
+    if (result < 0)
+        return result;
+    if (faccessat(lock.dir, ".", W_OK, AT_EACCESS) < 0)
+        return error_set(err, errno, "cannot write in the ledger %s", ledger_path());
+
+    struct lookout *lookout = &setup->borrower->lookout;
+    lookout->yields_to_processes = settings->yield_to & YIELD_TO_PROCESSES;
+    lookout->poll_interval_ms = settings->plan.poll_interval_ms;
+    lookout->claim = (struct record){
+        .kind = RECORD_CLAIM,
+        .purpose = CLAIM_FOR_BORROWER,
+        .yields = settings->yield_to & YIELD_TO_CLAIMS,
+        .id = ledger_new_id(setup->pool),
+        .command = setup->borrower->description,
+        .ancestors = nesting_inherited(setup->pool, &lock.records.claims),
+    };
+    ledger_bind_to_self(&lookout->claim);
+    nesting_export(&lookout->claim);
+    return 0;
+}
+
+static int open_outlets(struct setup *setup, struct error *err)
+{
+    const struct borrow_settings *settings = setup->settings;
+    const struct service_plan *plan = &settings->plan;
+    struct journal *journal = &setup->borrower->journal;
+    int result =
+        plan->health_url ? health_command(setup->pool, plan->health_url, &setup->probe, err) : 0;
+    if (result < 0)
+        return result;
+    const char *path = settings->events_path;
+    journal->events_fd =
+        path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, 0666) : -1;
+    if (path && journal->events_fd < 0)
+        return error_set(err, errno, "cannot write %s", path);
+    struct ntfy_target target = {plan->ntfy_url, settings->ntfy_token_file, plan->ntfy_token};
+    return plan->ntfy_url ? ntfy_open(&target, &journal->ntfy, err) : 0;
+}
+
+static int take_signals(struct borrower *borrower, struct error *err)
+{
+    static const int heard[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCHLD};
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < ARRAY_SIZE(heard); i++)
+        if (heard[i] != SIGHUP || !program_ignores(SIGHUP)) /* as under nohup */
+            sigaddset(&signals, heard[i]);
+    borrower->signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (borrower->signals < 0)
+        return error_set(err, errno, "cannot wait for signals");
+    /* Nothing that happens to the log may end or stop the one who has to yield. */
+    sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGTTOU);
+    sigaddset(&signals, SIGXFSZ);
+    borrower->crew.signals = spawn_take_signals(&signals);
+    return 0;
+}
+
+static int prepare(struct setup *setup, struct error *err)
+{
+    int (*const steps[])(struct setup *, struct error *) = {watch_slurm, prepare_claim, find_gpus,
+                                                            open_outlets};
+    int result = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(steps) && result == 0; i++)
+        result = steps[i](setup, err);
+    if (result < 0)
+        return result;
+
+    struct borrower *borrower = setup->borrower;
+    strings_add(setup->pool, &setup->watched, "`gpuherd reclaim`");
+    log_say("watching for %s", strings_join(setup->pool, &setup->watched, "; "));
+    program_change_environment(&setup->settings->plan.environment);
+    borrower->crew.grace_ms = borrower->rules.grace_ms;
+    borrower->crew.journal = &borrower->journal;
+    crew_prepare(&borrower->crew, setup->pool, &setup->settings->plan, &setup->probe);
+    result = take_signals(borrower, err);
+    if (result == 0)
+        result = journal_start(&borrower->journal, err);
+    return result < 0 ? result : lookout_start(&borrower->lookout, err);
+}
+
+int borrow_run(const struct borrow_settings *settings, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct borrower borrower = {
+        .rules = settings->rules,
+        .description = command_text(&pool, &settings->plan.command),
+        .address = settings->plan.public_address,
+    };
+    int result =
+        prepare(&(struct setup){.settings = settings, .pool = &pool, .borrower = &borrower}, err);
+    if (result == 0) {
+        result = loop_run(&borrower);
+        lookout_stop(&borrower.lookout);
+        journal_finish(&borrower.journal);
+    } else {
+        ntfy_close(borrower.journal.ntfy, 0);
+    }
+    gpu_close(&borrower.lookout.driver);
+    if (borrower.slurm)
+        slurm_close(borrower.slurm);
+    return result;
+}

@@ -1,0 +1,24 @@
+/* Running a service for as long as nobody else needs the machine. */
+#pragma once
+
+#include "borrow/plan.h"
+#include "policy/borrow.h"
+
+enum yield_to {
+    YIELD_TO_SLURM = 1 << 0,
+    YIELD_TO_CLAIMS = 1 << 1,
+    YIELD_TO_PROCESSES = 1 << 2,
+};
+
+struct borrow_settings {
+    struct service_plan plan;
+    struct borrow_rules rules;
+    unsigned yield_to;
+    bool slurm_required;                                      /* the user named it */
+    const char *slurm_cgroup, *events_path, *ntfy_token_file; /* each may be NULL */
+    string_list gpu_names;
+    int64_t driver_timeout_ms;
+};
+
+/* Returns the exit code, or a negative errno if it could not begin. */
+int borrow_run(const struct borrow_settings *settings, struct error *err);

@@ -1,0 +1,121 @@
+#include "borrow/need.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "sys/proc.h"
+#include "sys/user.h"
+
+static bool overlaps(const struct record *a, const struct record *b)
+{
+    FOR_EACH(uuid, a->gpus)
+        if (strings_contain(&b->gpus, *uuid))
+            return true;
+    return false;
+}
+
+static bool is_in_the_way(const struct record *claim, const struct record *own, bool holding)
+{
+    if (claim->parent != own->parent || text_equal(claim->id, own->id) || !overlaps(claim, own))
+        return false;
+    return claim->purpose == CLAIM_FOR_BORROWER ? !holding : own->yields;
+}
+
+static const char *describe_claim(struct pool *pool, const struct record *claim)
+{
+    const char *user = user_name(pool, claim->uid);
+    const char *what = claim->command ? claim->command : claim->note;
+    return pool_printf(pool, "%s of %s%s%s",
+                       claim->purpose == CLAIM_FOR_BORROWER ? "another borrower" : "a claim", user,
+                       what ? ", for " : "", what ? what : "");
+}
+
+const char *need_in_ledger(struct pool *pool, const struct records *records,
+                           const struct record *own, bool holding, record_refs *obstacles)
+{
+    FOR_EACH(claim, records->claims)
+        if (is_in_the_way(claim, own, holding))
+            *LIST_ADD(pool, *obstacles) = claim;
+    FOR_EACH(hold, records->holds)
+        *LIST_ADD(pool, *obstacles) = hold;
+    if (obstacles->count == 0)
+        return NULL;
+    const struct record *first = obstacles->items[0];
+    if (first->kind == RECORD_CLAIM)
+        return describe_claim(pool, first);
+    return pool_printf(pool, "a reclaim by %s%s%s", user_name(pool, first->uid),
+                       first->note ? ", for " : "", first->note ? first->note : "");
+}
+
+/* Its own processes, another borrower's, and those of the job that it runs within. */
+static bool is_no_owner(const struct gpu_process *process, const struct record *own)
+{
+    for (const struct record *outer = own->parent; outer; outer = outer->parent)
+        if (process->claim && text_equal(process->claim->id, outer->id))
+            return true;
+    for (const struct record *claim = process->claim; claim; claim = claim->parent)
+        if (claim->purpose == CLAIM_FOR_BORROWER)
+            return true;
+    return process->kind == GPU_PROCESS_GRAPHICS;
+}
+
+static bool exists(pid_t pid)
+{
+    return pid > 0 && (getpgid(pid) >= 0 || errno != ESRCH);
+}
+
+static const char *describe_process(struct pool *pool, const struct gpu *gpu, pid_t pid)
+{
+    uid_t uid = 0;
+    struct proc_stat stat;
+    if (proc_read_stat(proc_root(), pid, &stat) == 0 && proc_read_uid(proc_root(), pid, &uid) == 0)
+        return pool_printf(pool, "process %d (%s) of %s on GPU %d", pid, stat.name,
+                           user_name(pool, uid), gpu->index);
+    return pool_printf(pool, "process %d on GPU %d%s", pid, gpu->index,
+                       exists(pid) ? ""
+                                   : ", from another PID namespace (if that is the service itself, "
+                                     "leave processes out of --yield-to)");
+}
+
+const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct record *own,
+                         bool holding, struct gpu_memo *memo)
+{
+    pid_t unseen_before = memo->unseen;
+    memo->unseen = 0;
+    FOR_EACH(gpu, *gpus) {
+        if (!strings_contain(&own->gpus, gpu->uuid))
+            continue;
+        if (gpu->error)
+            return pool_printf(pool, "GPU %d cannot be read: %s", gpu->index, gpu->error);
+        FOR_EACH(process, gpu->processes) {
+            if (is_no_owner(process, own))
+                continue;
+            /* It may be one of the service's that has just ended. The next look will tell. */
+            bool seen = exists(process->pid);
+            if (!seen && !memo->unseen)
+                memo->unseen = process->pid;
+            if (seen || !holding || process->pid == unseen_before)
+                return describe_process(pool, gpu, process->pid);
+        }
+    }
+    return NULL;
+}
+
+struct remains remains_on(const gpu_list *gpus, const struct record *own)
+{
+    struct remains remains = {.known = true};
+    FOR_EACH(gpu, *gpus) {
+        if (!strings_contain(&own->gpus, gpu->uuid))
+            continue;
+        remains.known &= !gpu->error || gpu->error_lasts;
+        remains.bytes += gpu->used_bytes.value;
+        FOR_EACH(process, gpu->processes) {
+            if (exists(process->pid))
+                remains.bytes -= process->vram_bytes.value;
+            else
+                remains.processes++;
+        }
+    }
+    return remains;
+}

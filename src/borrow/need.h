@@ -1,0 +1,26 @@
+/* Whether somebody needs a borrower's GPUs. Each gives the reason in words, or NULL. */
+#pragma once
+
+#include "types/gpu.h"
+#include "types/record.h"
+
+/* `own` is the borrower's claim, written or not. Those in the way are added to `obstacles`. */
+const char *need_in_ledger(struct pool *pool, const struct records *records,
+                           const struct record *own, bool holding, record_refs *obstacles);
+
+struct gpu_memo {
+    pid_t unseen; /* a listed process that the last look could not find */
+};
+
+/* The GPUs' processes must have been attributed to claims. */
+const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct record *own,
+                         bool holding, struct gpu_memo *memo);
+
+/* What no live process accounts for: it rises when one has died and its memory has not gone. */
+struct remains {
+    double bytes;
+    size_t processes;
+    bool known;
+};
+
+struct remains remains_on(const gpu_list *gpus, const struct record *own);

@@ -1,0 +1,81 @@
+#include "supervise/descendants.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+
+#include "base/cleanup.h"
+
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424 /* the same on every architecture */
+#endif
+
+static bool holds(const stat_list *list, pid_t pid)
+{
+    FOR_EACH(stat, *list)
+        if (stat->pid == pid)
+            return true;
+    return false;
+}
+
+static void walk_down(struct pool *pool, stat_list *found)
+{
+    for (size_t i = 0; i < found->count; i++) {
+        struct proc_stat parent = found->items[i], child;
+        pid_list children = {0};
+        children_read(pool, proc_own_root(), &parent, &children);
+        FOR_EACH(pid, children)
+            if (proc_read_stat(proc_own_root(), *pid, &child) == 0 && child.parent == parent.pid)
+                *LIST_ADD(pool, *found) = child;
+    }
+}
+
+static void scan(struct pool *pool, stat_list *found)
+{
+    stat_list everyone = proc_scan(pool, proc_own_root());
+    FOR_EACH(stat, everyone)
+        if (holds(found, stat->parent))
+            *LIST_ADD(pool, *found) = *stat;
+}
+
+stat_list descendants_with_zombies(struct pool *pool, pid_t ancestor)
+{
+    stat_list found = {0};
+    if (proc_read_stat(proc_own_root(), ancestor, LIST_ADD(pool, found)) < 0)
+        return (stat_list){0};
+    if (children_are_listed(proc_own_root()))
+        walk_down(pool, &found);
+    else
+        scan(pool, &found);
+    return (stat_list){found.items + 1, found.count - 1, found.count - 1};
+}
+
+stat_list descendants_of(struct pool *pool, pid_t ancestor)
+{
+    stat_list all = descendants_with_zombies(pool, ancestor), live = {0};
+    FOR_EACH(process, all)
+        if (!proc_has_ended(process))
+            *LIST_ADD(pool, live) = *process;
+    return live;
+}
+
+const char *descendants_describe(struct pool *pool, const stat_list *processes)
+{
+    string_list names = {0};
+    FOR_EACH(process, *processes)
+        strings_add(pool, &names,
+                    pool_printf(pool, "PID %d (%s, state %c)", process->pid, process->name,
+                                process->state));
+    return strings_join(pool, &names, ", ");
+}
+
+void descendant_signal(const struct proc_stat *process, int signal)
+{
+    /* Opened before the check, the pidfd cannot come to mean a later holder of the PID. */
+    AUTO_CLOSE int pidfd = proc_open_pidfd(process->pid);
+    struct proc_stat now;
+    if (proc_read_stat(proc_own_root(), process->pid, &now) < 0 ||
+        now.start_ticks != process->start_ticks)
+        return;
+    if (pidfd < 0 || (syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0) < 0 && errno != ESRCH))
+        kill(process->pid, signal);
+}

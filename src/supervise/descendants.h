@@ -1,0 +1,13 @@
+#pragma once
+
+#include "sys/children.h"
+
+/* The live processes beneath this one. */
+stat_list descendants_of(struct pool *pool, pid_t ancestor);
+stat_list descendants_with_zombies(struct pool *pool, pid_t ancestor);
+
+/* "PID 7 (name, state D), ..." */
+const char *descendants_describe(struct pool *pool, const stat_list *processes);
+
+/* Signals the process only if it is still the one that was read. */
+void descendant_signal(const struct proc_stat *process, int signal);

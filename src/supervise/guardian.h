@@ -1,0 +1,29 @@
+/*
+ * A program with all its descendants, however they detach. The guardian is a process above them, in
+ * a session of its own, that adopts their orphans. It ends them all when it is told to, when the
+ * program ends, or when its supervisor dies; and exits only when none is left.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "supervise/spawn.h"
+
+/* A zeroed one guards nothing. */
+struct guardian {
+    pid_t pid;  /* 0 once it has exited */
+    int socket; /* while it has a PID: turns readable when the program ends */
+    bool program_ended;
+    int wait_status; /* of the program */
+    bool was_killed; /* so that what it guarded may be left */
+};
+
+/* `grace_ms` is the time from SIGTERM to SIGKILL. */
+int guardian_start(struct guardian *guardian, const struct spawn *spawn, int64_t grace_ms,
+                   struct error *err);
+
+/* Has SIGTERM or SIGKILL sent to the whole tree. It never blocks. */
+void guardian_order(const struct guardian *guardian, int signal);
+
+/* Takes in what has happened. Call it after SIGCHLD, or when the socket is readable. */
+void guardian_update(struct guardian *guardian);
