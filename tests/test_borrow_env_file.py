@@ -127,3 +127,11 @@ def test_slips_are_warned_of(machine):
     warnings = dry_run(machine, "SERVER_PROT=80$ZERO\n" + EXAMPLE).stderr
     assert "config.env:1: $ZERO is not set" in warnings
     assert "config.env:1: SERVER_PROT is no known setting" in warnings
+
+
+def test_the_files_gpus_bound_what_is_borrowed(machine):
+    machine.sim.add_gpus(2)
+    settings = EXAMPLE.replace("8080", str(free_port())) + "CUDA_VISIBLE_DEVICES=1\nTUNNEL_ID=\n"
+    process = borrow(machine, settings + "NTFY_TOPIC=\n")
+    process.wait_for_output("online")
+    assert [gpu["state"] for gpu in machine.status()["gpus"]] == ["idle", "borrowed"]
