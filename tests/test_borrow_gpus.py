@@ -17,7 +17,7 @@ def states(machine):
 
 
 def wait_for_rescans(machine):
-    """Wait until the only borrower has read the driver's processes several times more."""
+    """Wait until the driver's processes have been read several times more."""
 
     def readings():
         return sum("ComputeRunningProcesses" in call for call in machine.sim.calls())
@@ -179,7 +179,7 @@ def test_memory_that_lingers_is_reported_and_delays_the_release(machine):
     machine.sim.attach(pid, memory="30G", foreign=True)  # the driver lists it after its death
     job = machine.spawn("run", "gpu-load", "--memory", "30G", *HOLD_GPUS)
 
-    assert str(pid) in borrower.wait_for("survivor")["reason"]
+    assert "30 GiB" in borrower.wait_for("survivor")["reason"]
     borrower.process.wait_for_output("survivor")
     assert borrower.has_left()
     assert borrower.events("released") == []
@@ -214,7 +214,7 @@ def test_the_memory_of_the_job_does_not_delay_the_release(machine):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_second_borrower_stands_by_until_the_first_ends(machine, ending):
     machine.sim.add_gpus()
-    first = serving(machine, service=on_gpu(memory="1G"), uid=ALICE)
+    first = serving(machine, *RESCAN, service=on_gpu(memory="1G"), uid=ALICE)
     second = standing_by(machine, *RESCAN, uid=BOB)
     wait_for_rescans(machine)
     assert_undisturbed(first)

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -238,9 +237,9 @@ def test_a_hung_driver_does_not_delay_a_yield(machine, call):
     machine.sim.add_gpus()
     flags = ("--poll-interval", "20ms", "--driver-timeout", "60m", "--grace", "50ms")
     borrower = serving(machine, *flags, service=tenant(STUBBORN))
-    machine.sim.fault(call, hang=True)
     machine.sim.set_driver(log=True)
-    wait_until(lambda: call in Path(machine.sim.folder, "calls").read_text(), "the hang")
+    machine.sim.fault(call, hang=True)
+    wait_until(lambda: any(call in last for last in machine.sim.calls()[-1:]), "the hang")
     borrower.jobs.begin()
     borrower.wait_until(borrower.has_left, "the end of the tree")
 
