@@ -25,6 +25,7 @@ struct args {
     const struct command *command;
     struct pool *pool;
     LIST_OF(struct setting) settings;
+    char *const *words; /* as they were typed, after the command's name */
     string_list operands;
     bool wants_help;
 };

@@ -96,7 +96,7 @@ static int read_line(struct config_file *file, char *line, struct error *err)
     const char *key = as_flag_name(text_trim(line + strspn(line, "-")));
     if (!file->in_section)
         return error_say(err, EINVAL, "%.80s needs a section above it, such as [run]", key);
-    if (file->section != file->args->command)
+    if (!file->section || !text_equal(file->section->name, file->args->command->name))
         return 0;
     char *value = pool_strdup(file->args->pool, text_trim(line + key_length + 1));
     return apply(file, key, unquote(value), err);

@@ -72,6 +72,7 @@ static int check_operands(const struct args *args, struct error *err)
 
 int flags_read(struct args *args, char *const words[], struct error *err)
 {
+    args->words = words;
     bool options_ended = false;
     while (*words) {
         const char *word = *words++;

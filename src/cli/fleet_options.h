@@ -1,0 +1,15 @@
+/* What the commands that can look at a fleet have in common. */
+#pragma once
+
+#include "cli/args.h"
+#include "types/placement.h"
+
+extern const struct option_spec fleet_options[], cgroup_options[];
+
+/*
+ * Starts the same command afresh in gpuherd-fleet, which has the libraries for it. Returns only if
+ * that fails, with the exit code.
+ */
+int fleet_hand_over(const struct args *args);
+
+struct place_request place_request_from_args(const struct args *args);
