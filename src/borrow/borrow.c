@@ -158,6 +158,7 @@ static int prepare(struct setup *setup, struct error *err)
 {
     int (*const steps[])(struct setup *, struct error *) = {watch_slurm, prepare_claim, find_gpus,
                                                             open_outlets};
+    program_change_environment(&setup->settings->plan.environment); /* which may bound the GPUs */
     int result = 0;
     for (size_t i = 0; i < ARRAY_SIZE(steps) && result == 0; i++)
         result = steps[i](setup, err);
@@ -167,7 +168,6 @@ static int prepare(struct setup *setup, struct error *err)
     struct borrower *borrower = setup->borrower;
     strings_add(setup->pool, &setup->watched, "`gpuherd reclaim`");
     log_say("watching for %s", strings_join(setup->pool, &setup->watched, "; "));
-    program_change_environment(&setup->settings->plan.environment);
     borrower->crew.grace_ms = borrower->rules.grace_ms;
     borrower->crew.journal = &borrower->journal;
     crew_prepare(&borrower->crew, setup->pool, &setup->settings->plan, &setup->probe);

@@ -123,7 +123,7 @@ static int borrow_main(const struct args *args)
         gpu_names_from_args(args, &settings.gpu_names, &err) < 0)
         return command_misused(args->command, &err);
     if (plan_exposes_open_server(&settings.plan))
-        log_warn("the tunnel would publish a server that has no API key; give it --api-key");
+        log_warn("the tunnel would publish a server that has no API key; set LLAMA_API_KEY");
     if (args_flag(args, "dry-run")) {
         print_plan(args->pool, &settings.plan);
         return 0;
