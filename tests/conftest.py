@@ -9,6 +9,7 @@ import pytest
 from harness import Machine
 from harness.build import copy_build
 from harness.cgroups import Cgroup, scratch_cgroup
+from harness.fleet import Fleet
 
 
 @pytest.fixture(scope="session")
@@ -30,4 +31,11 @@ def machine(programs: Path) -> Iterator[Machine]:
 def cgroup() -> Iterator[Cgroup]:
     """An empty version 2 cgroup."""
     with scratch_cgroup() as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def fleet(machine: Machine) -> Iterator[Fleet]:
+    """A fleet with no nodes yet, whose server has not started."""
+    with Fleet(machine) as fresh:
         yield fresh

@@ -75,8 +75,13 @@ def enqueue(machine: Machine, *flags: object, **options: Any) -> Process:
 
 def launch_together(machine: Machine, commands: Sequence[Sequence[object]]) -> list[Process]:
     """Start `gpuherd run` with each list of arguments, all at the same instant."""
+    return start_together(machine, [("run", *arguments) for arguments in commands])
+
+
+def start_together(machine: Machine, commands: Sequence[Sequence[object]]) -> list[Process]:
+    """The same for any of gpuherd's commands."""
     gate, opener = os.pipe()
-    at_gate = ("sh", "-c", 'echo ready >&2; read _; exec gpuherd run "$@"', "sh")
+    at_gate = ("sh", "-c", 'echo ready >&2; read _; exec gpuherd "$@"', "sh")
     try:
         jobs = [machine.start(*at_gate, *arguments, stdin=gate) for arguments in commands]
         for job in jobs:
