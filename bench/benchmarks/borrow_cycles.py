@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.borrowing import Node, scratch_node
-from bench.measure import WARM_UP_ROUNDS, Figure
+from bench.measure import Figure
 from harness import Machine
 from harness.borrower import descendants
 
 CYCLES = 1000
+WARM_UP_CYCLES = 500  # by then the allocator has all the pages that it will reuse
 SETTLE_SECS = 0.5
 HEAP_SLACK_KIB = 16  # the smallest allocation, lost once a cycle, would be 31 KiB
 
@@ -38,7 +39,7 @@ def measure(machine: Machine) -> Iterator[Figure]:
         # No rescan makes up for a lost event.
         flags = ("--cooldown", "1ms", "--poll-interval", "60m", "--events", "events.jsonl")
         borrower = node.borrow(*flags)
-        node.run_jobs(5 * WARM_UP_ROUNDS, pause_ms=0)
+        node.run_jobs(WARM_UP_CYCLES, pause_ms=2)
         before = belongings(node, borrower.pid)
         noticed, _ = node.run_jobs(CYCLES, pause_ms=2)
         after = belongings(node, borrower.pid)
