@@ -13,6 +13,10 @@ light_library(jansson jansson)
 # One archive of everything but main(): a program, or a test, takes the objects that it uses.
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "main\\.c$")
+# These need libevent or libnats, which only the fleet's helper program links.
+set(fleet_sources fleet/listen.c)
+list(TRANSFORM fleet_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+list(REMOVE_ITEM sources ${fleet_sources})
 add_library(herd STATIC ${sources})
 # Not -I: sys/file.h and sys/user.h must not hide the system's headers of the same names.
 target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,3 +1,4 @@
+/* A machine as Prometheus sees it. docs/metrics.md lists every gauge. */
 #pragma once
 
 #include <stdio.h>
@@ -5,5 +6,8 @@
 #include "types/snapshot.h"
 #include "types/worker.h"
 
-/* Prometheus's text format. */
+/* Either may be NULL, if it could not be read. */
 void metrics_print(const struct snapshot *snapshot, const worker_list *workers, FILE *out);
+
+/* `fleet_connected` is 1 or 0, and unknown for an agent that has no fleet. */
+void metrics_print_agent(bool up, struct reading fleet_connected, FILE *out);
