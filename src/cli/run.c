@@ -6,6 +6,7 @@
 #include "sys/program.h"
 
 static const struct option_spec options[] = {
+    {"lease", 0, OPTION_TEXT, "ID", .help = "Take over the GPUs that `gpuherd place` has leased"},
     {"dry-run", .help = "Say what would be picked and why, and run nothing"},
     {"json", .help = "With --dry-run or --status, print JSON"},
     {"status", .help = "The same as `gpuherd status`"},
@@ -28,6 +29,10 @@ static int check_usage(const struct args *args, struct error *err)
 {
     if (args->operands.count == 0)
         return error_say(err, EINVAL, "run needs a command, as in `gpuherd run python train.py`");
+    static const char *const settled_by_lease[] = {"gpu", "num-gpus", "min-gpus", "max-gpus", "memory"};
+    for (size_t i = 0; i < ARRAY_SIZE(settled_by_lease) && args_text(args, "lease"); i++)
+        if (args_layer(args, settled_by_lease[i]) == LAYER_FLAG)
+            return error_say(err, EINVAL, "--lease settles the GPUs and their memory, so leave out --%s", settled_by_lease[i]);
     if (args_layer(args, "json") == LAYER_FLAG)
         return error_say(err, EINVAL, "--json needs --dry-run or --status");
     return 0;
@@ -41,6 +46,8 @@ static int run_main(const struct args *args)
     struct wish wish;
     if (wish_from_args(args, &wish, &err) < 0)
         return command_misused(args->command, &err);
+    wish.lease = args_text(args, "lease");
+    wish.wait &= !wish.lease;
     if (args_flag(args, "dry-run"))
         return acquire_dry_run(&wish, args_flag(args, "json"));
     if (check_usage(args, &err) < 0)

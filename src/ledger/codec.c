@@ -19,6 +19,7 @@ static const char *const prefixes[] = {
     [RECORD_CLAIM] = "claim-",
     [RECORD_WAITER] = "wait-",
     [RECORD_HOLD] = "hold-",
+    [RECORD_WORKER_LEASE] = "lease-",
 };
 
 const char *codec_file_name(struct pool *pool, const struct record *record)
@@ -62,6 +63,10 @@ const char *codec_encode(struct pool *pool, const struct record *record,
     put_integer(root, "claim_bytes", record->demand.claim_bytes);
     if (record->purpose != CLAIM_FOR_JOB)
         json_object_set_new(root, "purpose", json_text(claim_purpose_name(record->purpose)));
+    if (record->replaces)
+        json_object_set_new(root, "replaces", json_text(record->replaces));
+    if (record->worker_pid)
+        put_integer(root, "worker_pid", record->worker_pid);
     if (record->yields)
         json_object_set_new(root, "yields", json_true());
     if (record->kind == RECORD_WAITER) {
@@ -134,6 +139,8 @@ static void take_record(struct members *members, struct record *out)
         if (text_equal(purpose, claim_purpose_name(known)))
             out->purpose = known;
     out->yields = json_is_true(json_object_get(members->root, "yields"));
+    out->replaces = take_text(members, "replaces");
+    out->worker_pid = (pid_t)take_integer(members, "worker_pid", INT_MAX, 0);
     out->command = take_text(members, "command");
     out->note = take_text(members, "note");
     if (!out->pid && !out->expires_us)

@@ -33,6 +33,7 @@ int ledger_lock(struct pool *pool, struct ledger_lock *lock, struct error *err);
 void ledger_unlock(struct ledger_lock *lock);
 
 const char *ledger_new_id(struct pool *pool);
+bool ledger_id_is_sound(const char *id);
 
 /* Makes the record end with this process. */
 void ledger_bind_to_self(struct record *record);

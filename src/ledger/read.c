@@ -49,6 +49,17 @@ static void note_problem(struct pool *pool, struct records *records, const char 
     strings_add(pool, &records->problems, pool_printf(pool, "%s/%s: %s", ledger_path(), name, why));
 }
 
+static record_list *list_for(struct records *records, enum record_kind kind)
+{
+    record_list *const lists[] = {
+        [RECORD_CLAIM] = &records->claims,
+        [RECORD_WAITER] = &records->waiters,
+        [RECORD_HOLD] = &records->holds,
+        [RECORD_WORKER_LEASE] = &records->worker_leases,
+    };
+    return lists[kind];
+}
+
 static int read_entry(struct pool *pool, int dir, const char *name, struct records *out,
                       struct error *err)
 {
@@ -60,18 +71,13 @@ static int read_entry(struct pool *pool, int dir, const char *name, struct recor
         return 0;
     }
     int result = read_record(pool, dir, name, &record, err);
+    record_list *list = result > 0 ? list_for(out, record.kind) : &out->ended;
     if (result == -EINVAL || result == -EACCES || result == -EWOULDBLOCK)
         note_problem(pool, out, name, err->text);
     else if (result < 0 && result != -ENOENT) /* perhaps a claim, so do not go on without it */
         return error_wrap(err, result, "%s/%s", ledger_path(), name);
-    else if (result == 0)
-        *LIST_ADD(pool, out->ended) = record;
-    else if (result > 0 && record.kind == RECORD_CLAIM)
-        *LIST_ADD(pool, out->claims) = record;
-    else if (result > 0 && record.kind == RECORD_HOLD)
-        *LIST_ADD(pool, out->holds) = record;
-    else if (result > 0)
-        *LIST_ADD(pool, out->waiters) = record;
+    else if (result >= 0)
+        *LIST_ADD(pool, *list) = record;
     return 0;
 }
 

@@ -23,6 +23,13 @@ const char *ledger_new_id(struct pool *pool)
     return pool_printf(pool, "%012" PRIx64, random & 0xFFFFFFFFFFFF);
 }
 
+bool ledger_id_is_sound(const char *id)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct record named = {.id = id};
+    return codec_parse_name(&pool, codec_file_name(&pool, &named), &named);
+}
+
 void ledger_bind_to_self(struct record *record)
 {
     record->uid = geteuid();

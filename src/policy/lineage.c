@@ -29,8 +29,27 @@ static int compare_ages(const void *left, const void *right)
     return a->since_us != b->since_us ? COMPARE(a->since_us, b->since_us) : strcmp(a->id, b->id);
 }
 
+/* Only its owner can remove a lease, so the claim that took it over says that it is void. */
+static bool is_taken_over(struct records *records, const struct record *lease)
+{
+    FOR_EACH(claim, records->claims)
+        if (text_equal(claim->replaces, lease->id))
+            return true;
+    FOR_EACH(ended, records->ended) {
+        if (text_equal(ended->replaces, lease->id)) {
+            ended->removable = false; /* or the lease would come back */
+            return true;
+        }
+    }
+    return false;
+}
+
 void lineage_link_all(struct records *records)
 {
+    record_list *claims = &records->claims;
+    for (size_t i = claims->count; i-- > 0;)
+        if (claims->items[i].purpose == CLAIM_FOR_LEASE && is_taken_over(records, &claims->items[i]))
+            claims->items[i] = claims->items[--claims->count];
     LIST_SORT(records->claims, compare_ages);
     FOR_EACH(claim, records->claims)
         lineage_link(&records->claims, claim);

@@ -8,7 +8,7 @@ const struct record *record_find(const record_list *list, const char *id);
 /* Points the record at the innermost of its ancestors that still stands. */
 void lineage_link(const record_list *claims, struct record *record);
 
-/* Sorts the claims by age, and links them and the waiters. */
+/* Drops leases that were taken over, sorts the claims by age, and links them and the waiters. */
 void lineage_link_all(struct records *records);
 
 /*

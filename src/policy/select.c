@@ -108,7 +108,7 @@ static void assess(struct assessment *out, const struct records *records,
 
 /* The waiters that come before the asker and compete with it. */
 static record_refs find_place(struct pool *pool, const struct records *records,
-                              const struct record *asker, struct selection *selection)
+                              const struct record *asker, enum turn turn, struct selection *selection)
 {
     bool is_waiting = false;
     FOR_EACH(waiter, records->waiters)
@@ -122,7 +122,7 @@ static record_refs find_place(struct pool *pool, const struct records *records,
         selection->queue_length++;
         if (*waiter == asker)
             selection->place = selection->queue_length;
-        else if (selection->place == 0 && queue_holds_back(*waiter))
+        else if ((turn == TURN_LAST || (turn == TURN_FAIR && selection->place == 0)) && queue_holds_back(*waiter))
             *LIST_ADD(pool, ahead) = *waiter;
     }
     return ahead;
@@ -199,7 +199,7 @@ struct selection select_gpus(struct pool *pool, const gpu_list *gpus, const stru
     struct selection selection = {
         .needed = is_exact(request) ? request->listed.count : (size_t)request->min_gpus,
     };
-    record_refs ahead = find_place(pool, records, asker, &selection);
+    record_refs ahead = find_place(pool, records, asker, request->turn, &selection);
     FOR_EACH(gpu, *gpus) {
         struct assessment *assessment = LIST_ADD(pool, selection.assessments);
         assessment->gpu = gpu;

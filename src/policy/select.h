@@ -9,10 +9,17 @@ enum policy {
     POLICY_PACK
 };
 
+enum turn {
+    TURN_FAIR,
+    TURN_FIRST, /* it holds a lease, and has had its turn */
+    TURN_LAST,  /* it asks for somebody else, so its own holdings say nothing */
+};
+
 struct request {
     struct demand demand;
     int min_gpus, max_gpus;
     enum policy policy;
+    enum turn turn;
     const char *gpu_type; /* part of a name, or NULL */
     bool strict;          /* accept no other type */
 

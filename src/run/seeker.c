@@ -29,7 +29,7 @@ int seeker_open(struct seeker *seeker, const struct wish *wish, struct error *er
     const struct request *request = &wish->request;
     *seeker = (struct seeker){
         .wish = wish,
-        .ticket = {.kind = RECORD_WAITER, .command = wish->command},
+        .ticket = {.kind = RECORD_WAITER, .command = wish->command, .replaces = wish->lease},
         .ticket_fd = -1,
         .bell = -1,
         .details =
@@ -108,6 +108,33 @@ static void find_settling(struct seeker *seeker)
     }
 }
 
+static int take_over_lease(struct seeker *seeker, struct error *err)
+{
+    struct record *lease = (struct record *)record_find(&seeker->records.claims, seeker->wish->lease);
+    if (!lease || lease->purpose != CLAIM_FOR_LEASE)
+        return error_say(err, ENOENT,
+                         "no lease '%.80s' on GPUs stands here: it has expired, has been taken over, "
+                         "or is on another machine; ask `gpuherd place` again", seeker->wish->lease);
+    struct request *request = &seeker->request;
+    int64_t bytes = lease->demand.claim_bytes;
+    request->demand = (struct demand){.claim_bytes = bytes, .available_bytes = bytes, .max_util_pct = 100};
+    request->min_gpus = request->max_gpus = (int)lease->gpus.count;
+    request->strict = request->listed_as_bound = false;
+    request->turn = TURN_FIRST;
+    string_list uuids = lease->gpus;
+    lease->gpus = (string_list){0}; /* in this reading only, so that it is not in its own way */
+    return gpu_find_all(&seeker->look_pool, &seeker->gpus, &uuids, &request->listed, err);
+}
+
+static int find_listed(struct seeker *seeker, struct error *err)
+{
+    if (seeker->wish->lease)
+        return take_over_lease(seeker, err);
+    if (!seeker->driver)
+        return 0;
+    return gpu_find_all(&seeker->look_pool, &seeker->gpus, &seeker->wish->gpu_names, &seeker->request.listed, err);
+}
+
 int seeker_decide(struct seeker *seeker, struct error *err)
 {
     struct pool *pool = &seeker->look_pool;
@@ -119,9 +146,7 @@ int seeker_decide(struct seeker *seeker, struct error *err)
         request->demand.available_bytes = 0; /* the parent has settled how much is enough */
     if (seeker->wish->wait)
         find_settling(seeker);
-    int result = seeker->driver ? gpu_find_all(pool, &seeker->gpus, &seeker->wish->gpu_names,
-                                               &request->listed, err)
-                                : 0;
+    int result = find_listed(seeker, err);
     if (result < 0)
         return result;
 

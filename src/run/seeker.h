@@ -11,6 +11,7 @@ struct wish {
     string_list gpu_names;  /* from --gpu */
     bool memory_by_default; /* the user named no amount */
     const char *command;
+    const char *lease; /* the ID of one to take over, which then decides the request; or NULL */
 
     bool wait, quiet;
     int64_t timeout_ms; /* or NO_DEADLINE */

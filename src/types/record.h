@@ -21,17 +21,20 @@ enum record_kind {
     RECORD_CLAIM,
     RECORD_WAITER,
     RECORD_HOLD, /* bars borrowers from the machine */
+    RECORD_WORKER_LEASE,
 };
 
 enum claim_purpose {
     CLAIM_FOR_JOB,
     CLAIM_FOR_BORROWER,
+    CLAIM_FOR_LEASE,
+    CLAIM_FOR_RESERVATION,
     CLAIM_PURPOSES
 };
 
 static inline const char *claim_purpose_name(enum claim_purpose purpose)
 {
-    static const char *const names[CLAIM_PURPOSES] = {"run", "borrow"};
+    static const char *const names[CLAIM_PURPOSES] = {"run", "borrow", "lease", "reserve"};
     return names[purpose];
 }
 
@@ -58,6 +61,9 @@ struct record {
     struct demand demand; /* of a claim, only the size counts */
     int min_gpus;         /* how many a waiter needs */
 
+    const char *replaces; /* the ID of the lease that it took over, or NULL */
+    pid_t worker_pid;     /* of a lease on a worker */
+
     /* A `run` beneath a claim divides it. */
     string_list ancestors;       /* IDs, outermost first */
     const struct record *parent; /* the innermost of them that still stands, or NULL */
@@ -69,7 +75,7 @@ typedef LIST_OF(const struct record *) record_refs;
 /* The ledger at one moment. */
 struct records {
     record_list claims; /* that stand, oldest first */
-    record_list waiters, holds;
+    record_list waiters, holds, worker_leases;
     record_list ended;    /* left by processes that are gone; the claims tell who was served last */
     string_list problems; /* a sentence on each thing that was passed over */
 };

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "base/json.h"
-#include "types/placement.h"
+#include "policy/place.h"
+
+const char *placement_reason(struct pool *pool, const struct place_request *request,
+ const struct place_decision *decision);
 
 /* The caller owns the documents. */
 json_t *placement_json(const struct placement *placement);

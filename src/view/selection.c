@@ -14,6 +14,8 @@ static const char *owner_of(struct pool *pool, const struct record *record)
 static const char *describe_claims(struct pool *pool, const struct room *room)
 {
     const char *owner = owner_of(pool, room->oldest_claim);
+    if (room->claimed_whole && room->oldest_claim->purpose == CLAIM_FOR_LEASE)
+        return pool_printf(pool, "leased by %s", owner);
     if (room->claimed_whole)
         return pool_printf(pool, "claimed by %s", owner);
     if (room->claim_count == 1)

@@ -247,6 +247,13 @@ static const char *claim_size(struct pool *pool, const struct record_view *recor
                                             : size(pool, reading_of((double)record->claim_bytes));
 }
 
+static const char *claim_note(struct pool *pool, const struct record_view *claim)
+{
+    if (claim->purpose == CLAIM_FOR_LEASE)
+        return claim->note ? pool_printf(pool, "lease for %s", claim->note) : "lease";
+    return claim->note ? claim->note : claim->parent_id ? "nested" : NULL;
+}
+
 static void print_claims(const struct page *page)
 {
     struct pool *pool = page->pool;
@@ -268,7 +275,7 @@ static void print_claims(const struct page *page)
         table_add(&table, claim->user, NULL);
         table_add(&table, claim_size(pool, claim), NULL);
         table_add(&table, age_text(pool, claim->age_ms), NULL);
-        table_add(&table, claim->note ? claim->note : claim->parent_id ? "nested" : NULL, NULL);
+        table_add(&table, claim_note(pool, claim), NULL);
         table_add(&table, claim->command, NULL);
     }
     print_section(page, "Claims", &table);
