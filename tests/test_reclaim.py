@@ -191,3 +191,12 @@ def test_a_broken_file_fails_except_in_a_prolog(machine, broken):
     assert (plain.returncode != 0, in_prolog.returncode) == (True, 0)
     assert broken in plain.stderr
     assert broken in in_prolog.stderr
+
+
+def test_a_locked_ledger_does_not_keep_a_reclaim_out(machine):
+    borrower = machine.spawn("borrow", "--yield-to", "claims", "sleep", "infinity")
+    borrower.wait_for_output("online")
+    locker = machine.start("flock", machine.ledger, "sh", "-c", "echo locked; exec sleep infinity")
+    locker.wait_for_output("locked")
+    assert machine.run("reclaim").returncode == 0
+    borrower.wait_for_output("released")

@@ -1,7 +1,9 @@
 #include "borrow/borrow.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/signalfd.h>
+#include <sys/statfs.h>
 
 #include "base/cleanup.h"
 #include "base/log.h"
@@ -24,7 +26,7 @@ struct setup {
     struct pool *pool;
     struct borrower *borrower;
     string_list probe;
-    string_list watched; /* in words */
+    string_list watched, doubts; /* in words */
 };
 
 static int watch_slurm(struct setup *setup, struct error *err)
@@ -33,9 +35,15 @@ static int watch_slurm(struct setup *setup, struct error *err)
     if (!(settings->yield_to & YIELD_TO_SLURM))
         return 0;
     int result = slurm_open(settings->slurm_cgroup, &setup->borrower->slurm, err);
+    struct statfs filesystem;
+    if (result == 0 && settings->slurm_cgroup && statfs(settings->slurm_cgroup, &filesystem) == 0 &&
+        filesystem.f_type != CGROUP_SUPER_MAGIC && filesystem.f_type != CGROUP2_SUPER_MAGIC)
+        strings_add(setup->pool, &setup->doubts,
+                    pool_printf(setup->pool, "%s is no cgroup, so Slurm will make no job there",
+                                settings->slurm_cgroup));
     if (result == 0)
         strings_add(setup->pool, &setup->watched, slurm_describe(setup->borrower->slurm));
-    return result == -ENOENT && !settings->slurm_required ? 0 : result;
+    return result == -ENOENT && !settings->yield_to_named && !settings->slurm_cgroup ? 0 : result;
 }
 
 static int choose_gpus(struct setup *setup, const gpu_list *gpus, gpu_refs *chosen,
@@ -76,6 +84,10 @@ static int find_gpus(struct setup *setup, struct error *err)
         program_change_environment(&changes);
     }
     if (chosen.count == 0) {
+        if (setup->settings->yield_to_named &&
+            (lookout->claim.yields || lookout->yields_to_processes))
+            strings_add(setup->pool, &setup->doubts,
+                        "no GPU is borrowed, so there are no claims or processes to yield to");
         gpu_close(&lookout->driver);
         return 0;
     }
@@ -166,8 +178,11 @@ static int prepare(struct setup *setup, struct error *err)
         return result;
 
     struct borrower *borrower = setup->borrower;
-    strings_add(setup->pool, &setup->watched, "`gpuherd reclaim`");
+    strings_add(setup->pool, &setup->watched,
+                pool_printf(setup->pool, "reclaims in %s", ledger_path()));
     log_say("watching for %s", strings_join(setup->pool, &setup->watched, "; "));
+    FOR_EACH(doubt, setup->doubts)
+        log_warn("%s", *doubt);
     borrower->crew.grace_ms = borrower->rules.grace_ms;
     borrower->crew.journal = &borrower->journal;
     crew_prepare(&borrower->crew, setup->pool, &setup->settings->plan, &setup->probe);

@@ -14,7 +14,7 @@ struct borrow_settings {
     struct service_plan plan;
     struct borrow_rules rules;
     unsigned yield_to;
-    bool slurm_required;                                      /* the user named it */
+    bool yield_to_named; /* by the user, who then expects each of them to exist */
     const char *slurm_cgroup, *events_path, *ntfy_token_file; /* each may be NULL */
     string_list gpu_names;
     int64_t driver_timeout_ms;

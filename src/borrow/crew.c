@@ -41,7 +41,8 @@ static void start(struct crew *crew, struct hand *hand)
     struct spawn spawn = {.argv = hand->argv, .signals = &crew->signals};
     hand->started_ms = clock_now_ms();
     hand->restart_ms = 0;
-    if (hand->argv && guardian_start(&hand->guardian, &spawn, crew->grace_ms, &err) < 0)
+    if (hand->argv &&
+        guardian_start(&hand->guardian, &spawn, crew->grace_ms, crew->claim_fd, &err) < 0)
         journal_say(crew->journal, "warning: %s", err.text);
 }
 

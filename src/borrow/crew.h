@@ -26,6 +26,7 @@ struct crew {
     LIST_OF(struct hand) hands;
     struct spawn_signals signals;
     int64_t grace_ms;
+    int claim_fd; /* guardians keep it, so that the claim outlasts a killed borrower as they do */
     struct journal *journal;
     pid_list spared; /* children that were there before the crew */
     bool has_strays; /* a guardian was killed, and what it guarded has come to this process */

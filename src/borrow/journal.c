@@ -30,7 +30,7 @@ static const struct {
     [EVENT_STARTING] = {.name = "starting"},
     [EVENT_ONLINE] = {"online", true, NTFY_DEFAULT},
     [EVENT_YIELDING] = {"yielding", true, NTFY_HIGH},
-    [EVENT_FAILED] = {.name = "failed"},
+    [EVENT_FAILED] = {"failed", true, NTFY_DEFAULT},
     [EVENT_SURVIVOR] = {"survivor", true, NTFY_HIGH},
     [EVENT_RELEASED] = {.name = "released"},
     [EVENT_STOPPED] = {"stopped", true, NTFY_DEFAULT},

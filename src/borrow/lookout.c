@@ -75,9 +75,11 @@ static void write_claim(struct lookout *lookout, struct look *look)
     if (look->need)
         return;
     if (!is_holding(lookout))
-        lookout->before = remains_on(&look->gpus, &lookout->claim);
+        lookout->before = remains_on(&look->gpus, &lookout->claim, 0);
     close_fd(&lookout->claim_fd);
     lookout->claim_fd = result;
+    ledger_unlock(&lock);
+    look_at_ledger(lookout, look); /* for a hold, which is written without the lock */
 }
 
 static const char *find_remains(struct lookout *lookout, struct pool *pool)
@@ -86,14 +88,17 @@ static const char *find_remains(struct lookout *lookout, struct pool *pool)
     gpu_list gpus = {0};
     if (lookout->driver && gpu_read(lookout->driver, 0, pool, &gpus, &err) < 0)
         return "the driver does not say whether the service's GPU memory is free";
-    struct remains now = remains_on(&gpus, &lookout->claim);
+    struct remains now = remains_on(&gpus, &lookout->claim, lookout->memo.stranger);
     double more_bytes = now.bytes - lookout->before.bytes;
     if (!now.known)
         return "a GPU cannot be read, so the service's memory may still be on it";
-    if (more_bytes < IDLE_SLACK_BYTES && now.processes <= lookout->before.processes)
+    if ((now.bytes_unclear || more_bytes < IDLE_SLACK_BYTES) &&
+        now.processes <= lookout->before.processes)
         return NULL;
-    return pool_printf(pool, "%s of GPU memory is still held, though the service has ended",
-                       size_text((int64_t)MAX(0, more_bytes)).text);
+    return pool_printf(
+        pool, "%s of GPU memory is still held%s, though the service has ended",
+        size_text((int64_t)MAX(0, more_bytes)).text,
+        now.processes ? pool_printf(pool, " by PID %d on GPU %d", now.pid, now.gpu_index) : "");
 }
 
 /* In the end the claim goes regardless: memory that is still held then keeps the GPU busy. */
@@ -106,7 +111,7 @@ static void release(struct lookout *lookout, struct look *look)
     int64_t waited_ms = clock_now_ms() - lookout->releasing_ms;
     if (waited_ms >= REMAINS_REPORT_MS)
         look->survivor = remains;
-    if (remains && waited_ms < REMAINS_PATIENCE_MS)
+    if (remains && waited_ms < (lookout->hurry ? REMAINS_REPORT_MS : REMAINS_PATIENCE_MS))
         return;
     struct error ignored;
     ledger_remove(&lookout->claim, &ignored);
@@ -126,14 +131,19 @@ static void take_look(struct lookout *lookout, bool hold, struct look *look)
         write_claim(lookout, look);
 }
 
+static bool differs(const struct lookout_report *a, const struct lookout_report *b)
+{
+    return a->claim_fd != b->claim_fd || strcmp(a->need, b->need) != 0 ||
+           strcmp(a->survivor, b->survivor) != 0;
+}
+
 static void publish(struct lookout *lookout, uint64_t asked, const struct look *look)
 {
-    struct lookout_report report = {.holding = is_holding(lookout)};
+    struct lookout_report report = {.holding = is_holding(lookout), .claim_fd = lookout->claim_fd};
     snprintf(report.need, sizeof report.need, "%s", look->need ? look->need : "");
     snprintf(report.survivor, sizeof report.survivor, "%s", look->survivor ? look->survivor : "");
     pthread_mutex_lock(&lookout->lock);
-    bool is_news =
-        asked != lookout->answered || memcmp(&report, &lookout->report, sizeof report) != 0;
+    bool is_news = asked != lookout->answered || differs(&report, &lookout->report);
     lookout->report = report;
     lookout->answered = asked;
     pthread_mutex_unlock(&lookout->lock);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/error.h"
 #include "borrow/need.h"
@@ -13,6 +14,7 @@
 struct lookout_report {
     bool settled; /* it answers the last `lookout_ask` */
     bool holding;
+    int claim_fd;       /* while holding: the claim stands for as long as any copy of it is open */
     char need[512];     /* why somebody needs the GPUs, or empty */
     char survivor[256]; /* what is slow to leave them, or empty */
 };
@@ -24,7 +26,8 @@ struct lookout {
     bool yields_to_processes;
     int64_t poll_interval_ms;
 
-    int news; /* turns readable when the report has changed */
+    atomic_bool hurry; /* the user is waiting for the end, so do not wait long for memory */
+    int news;          /* turns readable when the report has changed */
     int bell;
     pthread_t thread;
 

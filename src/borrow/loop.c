@@ -137,6 +137,7 @@ static void take_signal(struct borrower *borrower)
         journal_say(&borrower->journal, "not suspending, as the service could then not yield");
     else
         borrower->quit_signal = (int)info.ssi_signo;
+    borrower->lookout.hurry = borrower->quit_signal != 0;
 }
 
 static void look_for_jobs(struct borrower *borrower)
@@ -149,6 +150,7 @@ static void look_for_jobs(struct borrower *borrower)
 static void hear_lookout(struct borrower *borrower)
 {
     borrower->report = lookout_read(&borrower->lookout);
+    borrower->crew.claim_fd = borrower->report.claim_fd;
     if (*borrower->report.survivor && !borrower->told_of_survivor) {
         borrower->told_of_survivor = true;
         tell(borrower, EVENT_SURVIVOR, borrower->report.survivor);

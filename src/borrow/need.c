@@ -1,6 +1,7 @@
 #include "borrow/need.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -25,7 +26,11 @@ static bool is_in_the_way(const struct record *claim, const struct record *own, 
 static const char *describe_claim(struct pool *pool, const struct record *claim)
 {
     const char *user = user_name(pool, claim->uid);
-    const char *what = claim->command ? claim->command : claim->note;
+    /* Only the program: this may go to ntfy, and the arguments are somebody else's business. */
+    const char *what =
+        claim->command
+            ? text_base_name(pool_strndup(pool, claim->command, strcspn(claim->command, " ")))
+            : NULL;
     return pool_printf(pool, "%s of %s%s%s",
                        claim->purpose == CLAIM_FOR_BORROWER ? "another borrower" : "a claim", user,
                        what ? ", for " : "", what ? what : "");
@@ -95,6 +100,8 @@ const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct r
             bool seen = exists(process->pid);
             if (!seen && !memo->unseen)
                 memo->unseen = process->pid;
+            if (!seen && process->pid == unseen_before)
+                memo->stranger = process->pid;
             if (seen || !holding || process->pid == unseen_before)
                 return describe_process(pool, gpu, process->pid);
         }
@@ -102,7 +109,7 @@ const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct r
     return NULL;
 }
 
-struct remains remains_on(const gpu_list *gpus, const struct record *own)
+struct remains remains_on(const gpu_list *gpus, const struct record *own, pid_t stranger)
 {
     struct remains remains = {.known = true};
     FOR_EACH(gpu, *gpus) {
@@ -111,10 +118,14 @@ struct remains remains_on(const gpu_list *gpus, const struct record *own)
         remains.known &= !gpu->error || gpu->error_lasts;
         remains.bytes += gpu->used_bytes.value;
         FOR_EACH(process, gpu->processes) {
-            if (exists(process->pid))
+            if (exists(process->pid) || (stranger && process->pid == stranger)) {
                 remains.bytes -= process->vram_bytes.value;
-            else
+                remains.bytes_unclear |= !process->vram_bytes.known;
+            } else {
                 remains.processes++;
+                remains.pid = process->pid;
+                remains.gpu_index = gpu->index;
+            }
         }
     }
     return remains;

@@ -9,7 +9,8 @@ const char *need_in_ledger(struct pool *pool, const struct records *records,
                            const struct record *own, bool holding, record_refs *obstacles);
 
 struct gpu_memo {
-    pid_t unseen; /* a listed process that the last look could not find */
+    pid_t unseen;   /* a listed process that the last look could not find */
+    pid_t stranger; /* one that was still listed at the next, and so was none of the service's */
 };
 
 /* The GPUs' processes must have been attributed to claims. */
@@ -19,8 +20,11 @@ const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct r
 /* What no live process accounts for: it rises when one has died and its memory has not gone. */
 struct remains {
     double bytes;
+    bool bytes_unclear; /* a live process has an unknown share of them */
     size_t processes;
+    pid_t pid; /* of one of those, and its GPU */
+    int gpu_index;
     bool known;
 };
 
-struct remains remains_on(const gpu_list *gpus, const struct record *own);
+struct remains remains_on(const gpu_list *gpus, const struct record *own, pid_t stranger);

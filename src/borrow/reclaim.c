@@ -8,6 +8,8 @@
 #include "supervise/descendants.h"
 #include "sys/user.h"
 
+#define ADD_TRIES 20
+
 static const char *describe_survivor(struct pool *pool, const struct record *borrower)
 {
     const char *who = pool_printf(pool, "%s's borrower (PID %d%s)", user_name(pool, borrower->uid),
@@ -18,12 +20,20 @@ static const char *describe_survivor(struct pool *pool, const struct record *bor
     return pool_printf(pool, "%s, with %s", who, descendants_describe(pool, &left));
 }
 
+static int add_hold(struct ledger_lock *lock, const struct record *hold, struct error *err)
+{
+    int result = -ENOENT;
+    for (int tries = 0; tries < ADD_TRIES && result == -ENOENT; tries++)
+        result = ledger_add(lock, hold, err);
+    return result;
+}
+
 int reclaim(int64_t timeout_ms, int64_t hold_ms, const char *note, struct error *err)
 {
     AUTO_POOL struct pool pool = {0};
     AUTO_UNLOCK struct ledger_lock lock = {0};
     int64_t deadline_ms = clock_now_ms() + timeout_ms;
-    int result = ledger_lock(&pool, &lock, err);
+    int result = ledger_barge_in(&pool, &lock, err);
     if (result < 0)
         return result;
 
@@ -34,14 +44,18 @@ int reclaim(int64_t timeout_ms, int64_t hold_ms, const char *note, struct error 
     timed.expires_us = timed.since_us + hold_ms * 1000;
     waiting.id = ledger_new_id(&pool);
     ledger_bind_to_self(&waiting);
-    AUTO_CLOSE int timed_fd = ledger_add(&lock, &timed, err);
-    AUTO_CLOSE int waiting_fd = timed_fd < 0 ? timed_fd : ledger_add(&lock, &waiting, err);
+    AUTO_CLOSE int timed_fd = add_hold(&lock, &timed, err);
+    AUTO_CLOSE int waiting_fd = timed_fd < 0 ? timed_fd : add_hold(&lock, &waiting, err);
     if (waiting_fd < 0)
         return waiting_fd;
     ledger_unlock(&lock);
+    struct records records;
+    result = ledger_read(&pool, &records, err);
+    if (result < 0)
+        return result;
 
     record_refs borrowers = {0};
-    FOR_EACH(claim, lock.records.claims)
+    FOR_EACH(claim, records.claims)
         if (claim->purpose == CLAIM_FOR_BORROWER)
             *LIST_ADD(&pool, borrowers) = claim;
     record_refs staying = bell_evict(&pool, &borrowers, deadline_ms);

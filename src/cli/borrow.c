@@ -45,7 +45,7 @@ static int read_yield_to(const struct args *args, struct borrow_settings *settin
     }
     if (args_layer(args, "slurm-cgroup") == LAYER_FLAG && !(settings->yield_to & YIELD_TO_SLURM))
         return error_say(err, EINVAL, "--slurm-cgroup needs slurm in --yield-to");
-    settings->slurm_required = text || settings->slurm_cgroup;
+    settings->yield_to_named = text != NULL;
     return 0;
 }
 

@@ -14,7 +14,8 @@ static const struct option_spec options[] = {
      .help = "Needed on each GPU (default: none for a worker, and whole GPUs for a new one)"},
     {"num-gpus", 'n', OPTION_INTEGER, "N", "GPUs for a new worker, on each node", .fallback = "1",
      .min = 1, .max = 1024},
-    {"nodes", 0, OPTION_INTEGER, "N", "GPUs on this many machines, all or none", .min = 1, .max = 10000},
+    {"nodes", 0, OPTION_INTEGER, "N", "GPUs on this many machines, all or none", .min = 1,
+     .max = 10000},
     {"share", .help = "Take the least loaded worker even if it is busy"},
     {"hold", 0, OPTION_DURATION, "DUR",
      .help = "How long the lease lasts; 0 for none (default: 5s on a worker, 60s on GPUs)"},
@@ -33,10 +34,12 @@ static int place_here(const struct args *args, struct placement *answer, struct 
     AUTO_DRIVER struct gpu_driver *driver = NULL;
     int result = gpu_open(args_number(args, "driver-timeout"), &driver, err);
     if (result == 0 && request.model)
-        result = workers_measure(driver, args_text(args, "cgroup"), args->pool, &snapshot, &records, &workers, err);
+        result = workers_measure(driver, args_text(args, "cgroup"), args->pool, &snapshot, &records,
+                                 &workers, err);
     if (result < 0)
         return result;
-    return grant_place(driver, &workers, &request, ledger_new_id(args->pool), args->pool, answer, err);
+    return grant_place(driver, &workers, &request, ledger_new_id(args->pool), args->pool, answer,
+                       err);
 }
 
 static int place_main(const struct args *args)
@@ -58,7 +61,8 @@ static int place_main(const struct args *args)
     answer.node = placed ? machine.nodename : NULL;
     answer.address = placed ? "127.0.0.1" : NULL;
     placement_list nodes = {&answer, placed, 1};
-    placement_print(&answer, args_text(args, "nodes") ? &nodes : NULL, args_flag(args, "json"), stdout);
+    placement_print(&answer, args_text(args, "nodes") ? &nodes : NULL, args_flag(args, "json"),
+                    stdout);
     return placed ? 0 : EXIT_NOT_NOW;
 }
 

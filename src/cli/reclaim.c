@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/args.h"
+#include "ledger/ledger.h"
 #include "sys/program.h"
 
 static const struct option_spec options[] = {
@@ -25,8 +26,8 @@ static int reclaim_main(const struct args *args)
     }
     if (result > 0)
         log_say("%d borrower%s left", result, text_plural((size_t)result));
-    else if (!args_flag(args, "prolog"))
-        log_say("nobody was borrowing this machine");
+    else
+        log_say("nobody was borrowing this machine, according to %s", ledger_path());
     return 0;
 }
 

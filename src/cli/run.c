@@ -29,10 +29,13 @@ static int check_usage(const struct args *args, struct error *err)
 {
     if (args->operands.count == 0)
         return error_say(err, EINVAL, "run needs a command, as in `gpuherd run python train.py`");
-    static const char *const settled_by_lease[] = {"gpu", "num-gpus", "min-gpus", "max-gpus", "memory"};
+    static const char *const settled_by_lease[] = {"gpu", "num-gpus", "min-gpus", "max-gpus",
+                                                   "memory"};
     for (size_t i = 0; i < ARRAY_SIZE(settled_by_lease) && args_text(args, "lease"); i++)
         if (args_layer(args, settled_by_lease[i]) == LAYER_FLAG)
-            return error_say(err, EINVAL, "--lease settles the GPUs and their memory, so leave out --%s", settled_by_lease[i]);
+            return error_say(err, EINVAL,
+                             "--lease settles the GPUs and their memory, so leave out --%s",
+                             settled_by_lease[i]);
     if (args_layer(args, "json") == LAYER_FLAG)
         return error_say(err, EINVAL, "--json needs --dry-run or --status");
     return 0;

@@ -83,12 +83,14 @@ static int decide(struct pool *pool, const struct place_scene *scene, struct led
                   const struct place_request *request, const char *id, struct placement *out,
                   struct error *err)
 {
-    struct record asker = {.kind = RECORD_WAITER, .id = id, .uid = geteuid(), .since_us = clock_now_us()};
+    struct record asker = {
+        .kind = RECORD_WAITER, .id = id, .uid = geteuid(), .since_us = clock_now_us()};
     asker.ancestors = nesting_inherited(pool, &scene->records->claims);
     lineage_link(&scene->records->claims, &asker);
     struct place_decision decision = place_decide(pool, scene, request, &asker);
 
-    *out = (struct placement){.action = decision.action, .reason = placement_reason(pool, request, &decision)};
+    *out = (struct placement){.action = decision.action,
+                              .reason = placement_reason(pool, request, &decision)};
     if (decision.worker)
         name_worker(decision.worker, out);
     FOR_EACH(gpu, decision.selection.picked)
@@ -118,7 +120,8 @@ int grant_place(struct gpu_driver *driver, const worker_list *workers,
     AUTO_UNLOCK struct ledger_lock lock = {0};
     int result = read_gpus(driver, pool, &gpus, err);
     if (result == 0)
-        result = request->hold_ms == 0 ? ledger_read(pool, &lock.records, err) : ledger_lock(pool, &lock, err);
+        result = request->hold_ms == 0 ? ledger_read(pool, &lock.records, err)
+                                       : ledger_lock(pool, &lock, err);
     if (result < 0)
         return result;
 

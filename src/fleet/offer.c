@@ -9,7 +9,12 @@
  * {"names", "workers"}, with [busy, preemptible, leases, use %, available MiB] for that model's
  * least loaded worker, and for its roomiest idle one if that is another.
  */
-enum offer_state { OFFER_IDLE, OFFER_BUSY, OFFER_BORROWED, OFFER_SHARED };
+enum offer_state {
+    OFFER_IDLE,
+    OFFER_BUSY,
+    OFFER_BORROWED,
+    OFFER_SHARED
+};
 
 #define MODEL_LIMIT 64
 #define NAMES_LIMIT 8
@@ -34,7 +39,8 @@ static json_t *offer_gpus(const gpu_list *gpus, const struct records *records)
         enum offer_state state = room.claim_count > 0 ? OFFER_SHARED
                                  : room.borrower      ? OFFER_BORROWED
                                                       : (enum offer_state)(room.state != GPU_IDLE);
-        json_array_append_new(array, json_pack("[I, i]", (json_int_t)(room.available_bytes / MIB), state));
+        json_array_append_new(array,
+                              json_pack("[I, i]", (json_int_t)(room.available_bytes / MIB), state));
     }
     return array;
 }
@@ -73,7 +79,8 @@ static void add_worker(struct pool *pool, model_offers *models, const struct wor
         if (place_cost(&standing, &any) < place_cost(&model->least_loaded, &any))
             model->least_loaded = standing;
         if (place_cost(&standing, &idle) >= 0 &&
-            (place_cost(&model->roomiest, &idle) < 0 || standing.available_bytes > model->roomiest.available_bytes))
+            (place_cost(&model->roomiest, &idle) < 0 ||
+             standing.available_bytes > model->roomiest.available_bytes))
             model->roomiest = standing;
         return;
     }
@@ -83,8 +90,9 @@ static void add_worker(struct pool *pool, model_offers *models, const struct wor
 
 static json_t *standing_json(const struct worker_standing *standing)
 {
-    return json_pack("[i, i, I, i, I]", standing->busy, standing->preemptible, (json_int_t)standing->leases,
-                     standing->use_pct, (json_int_t)(standing->available_bytes / MIB));
+    return json_pack("[i, i, I, i, I]", standing->busy, standing->preemptible,
+                     (json_int_t)standing->leases, standing->use_pct,
+                     (json_int_t)(standing->available_bytes / MIB));
 }
 
 static json_t *offer_models(struct pool *pool, const struct place_scene *scene)
@@ -97,7 +105,8 @@ static json_t *offer_models(struct pool *pool, const struct place_scene *scene)
         json_t *workers = json_pack("[o]", standing_json(&model->least_loaded));
         if (model->roomiest.available_bytes > model->least_loaded.available_bytes)
             json_array_append_new(workers, standing_json(&model->roomiest));
-        json_array_append_new(array, json_pack("{s:o, s:o}", "names", json_texts(&model->names), "workers", workers));
+        json_array_append_new(
+            array, json_pack("{s:o, s:o}", "names", json_texts(&model->names), "workers", workers));
     }
     return array;
 }
@@ -162,7 +171,8 @@ static int64_t cost_to_use(const json_t *models, const struct place_request *req
 /* The state of the worst GPU that it would have to take, so that idle machines come first. */
 static int64_t cost_to_spawn(const json_t *gpus, const struct place_request *request)
 {
-    static const enum offer_state preference[] = {OFFER_IDLE, OFFER_SHARED, OFFER_BUSY, OFFER_BORROWED};
+    static const enum offer_state preference[] = {OFFER_IDLE, OFFER_SHARED, OFFER_BUSY,
+                                                  OFFER_BORROWED};
     struct demand demand = place_demand(request);
     int fitting = 0;
     for (size_t rank = 0; rank < ARRAY_SIZE(preference); rank++) {
@@ -186,7 +196,8 @@ bool offer_judge(const json_t *offer, const struct place_request *request, struc
         return false;
     *out = (struct prospect){PLACE_USE, request->model ? cost_to_use(models, request) : -1};
     if (out->cost < 0)
-        *out = (struct prospect){PLACE_SPAWN, request->only_use ? -1 : cost_to_spawn(gpus, request)};
+        *out =
+            (struct prospect){PLACE_SPAWN, request->only_use ? -1 : cost_to_spawn(gpus, request)};
     if (out->cost < 0)
         *out = (struct prospect){PLACE_WAIT, 0};
     return true;

@@ -82,7 +82,11 @@ bool life_stands(int record_fd, const struct origin *origin, struct record *reco
     if (!record->pid)
         return true;
     record->foreign = is_foreign(origin);
-    return record->foreign ? is_held(record_fd) : process_lives(record);
+    if (!record->foreign && process_lives(record))
+        return true;
+    /* The guardians of a borrower that was killed hold its lock until its service is gone. */
+    record->foreign |= record->purpose == CLAIM_FOR_BORROWER;
+    return record->foreign && is_held(record_fd);
 }
 
 bool life_is_conclusive(const struct origin *origin)

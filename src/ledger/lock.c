@@ -63,13 +63,13 @@ static int wait_for_lock(int dir, struct error *err)
     return 0;
 }
 
-int ledger_lock(struct pool *pool, struct ledger_lock *lock, struct error *err)
+static int enter(struct pool *pool, bool exclusive, struct ledger_lock *lock, struct error *err)
 {
     /* The lock is on the folder itself: there is no file for anybody to remove or replace. */
     AUTO_CLOSE int dir = folder_open(true, err);
     if (dir < 0)
         return dir;
-    int result = wait_for_lock(dir, err);
+    int result = exclusive ? wait_for_lock(dir, err) : 0;
     if (result < 0)
         return result;
 
@@ -81,10 +81,20 @@ int ledger_lock(struct pool *pool, struct ledger_lock *lock, struct error *err)
     lock->held = true;
     lock->dir = take_fd(&dir);
 
-    result = folder_scan(pool, lock->dir, true, &lock->records, err);
+    result = folder_scan(pool, lock->dir, exclusive, &lock->records, err);
     if (result < 0)
         ledger_unlock(lock);
     return result;
+}
+
+int ledger_lock(struct pool *pool, struct ledger_lock *lock, struct error *err)
+{
+    return enter(pool, true, lock, err);
+}
+
+int ledger_barge_in(struct pool *pool, struct ledger_lock *lock, struct error *err)
+{
+    return enter(pool, false, lock, err);
 }
 
 void ledger_unlock(struct ledger_lock *lock)

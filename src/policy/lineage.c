@@ -48,7 +48,8 @@ void lineage_link_all(struct records *records)
 {
     record_list *claims = &records->claims;
     for (size_t i = claims->count; i-- > 0;)
-        if (claims->items[i].purpose == CLAIM_FOR_LEASE && is_taken_over(records, &claims->items[i]))
+        if (claims->items[i].purpose == CLAIM_FOR_LEASE &&
+            is_taken_over(records, &claims->items[i]))
             claims->items[i] = claims->items[--claims->count];
     LIST_SORT(records->claims, compare_ages);
     FOR_EACH(claim, records->claims)

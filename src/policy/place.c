@@ -14,7 +14,8 @@ static int64_t available_to(const struct place_scene *scene, const struct worker
     int64_t least_bytes = INT64_MAX;
     FOR_EACH(name, worker->gpus) {
         int64_t bytes = 0;
-        const struct record *scope = claim && strings_contain(&claim->gpus, name->uuid) ? claim : NULL;
+        const struct record *scope =
+            claim && strings_contain(&claim->gpus, name->uuid) ? claim : NULL;
         FOR_EACH(gpu, *scene->gpus)
             if (text_equal(gpu->uuid, name->uuid))
                 bytes = room_on(gpu, &scene->records->claims, scope).available_bytes;
@@ -42,7 +43,8 @@ int64_t place_cost(const struct worker_standing *standing, const struct place_re
     int64_t load = (int64_t)MIN(standing->leases, LEASE_LIMIT) + standing->busy;
     if (standing->available_bytes < request->memory_bytes || (load > 0 && !request->share))
         return -1;
-    return (load * (USE_LIMIT_PCT + 1) + MIN(standing->use_pct, USE_LIMIT_PCT)) * 2 + standing->preemptible;
+    return (load * (USE_LIMIT_PCT + 1) + MIN(standing->use_pct, USE_LIMIT_PCT)) * 2 +
+           standing->preemptible;
 }
 
 static void choose_worker(const struct place_scene *scene, const struct place_request *request,

@@ -108,7 +108,8 @@ static void assess(struct assessment *out, const struct records *records,
 
 /* The waiters that come before the asker and compete with it. */
 static record_refs find_place(struct pool *pool, const struct records *records,
-                              const struct record *asker, enum turn turn, struct selection *selection)
+                              const struct record *asker, enum turn turn,
+                              struct selection *selection)
 {
     bool is_waiting = false;
     FOR_EACH(waiter, records->waiters)
@@ -122,7 +123,8 @@ static record_refs find_place(struct pool *pool, const struct records *records,
         selection->queue_length++;
         if (*waiter == asker)
             selection->place = selection->queue_length;
-        else if ((turn == TURN_LAST || (turn == TURN_FAIR && selection->place == 0)) && queue_holds_back(*waiter))
+        else if ((turn == TURN_LAST || (turn == TURN_FAIR && selection->place == 0)) &&
+                 queue_holds_back(*waiter))
             *LIST_ADD(pool, ahead) = *waiter;
     }
     return ahead;

@@ -110,14 +110,18 @@ static void find_settling(struct seeker *seeker)
 
 static int take_over_lease(struct seeker *seeker, struct error *err)
 {
-    struct record *lease = (struct record *)record_find(&seeker->records.claims, seeker->wish->lease);
+    struct record *lease =
+        (struct record *)record_find(&seeker->records.claims, seeker->wish->lease);
     if (!lease || lease->purpose != CLAIM_FOR_LEASE)
-        return error_say(err, ENOENT,
-                         "no lease '%.80s' on GPUs stands here: it has expired, has been taken over, "
-                         "or is on another machine; ask `gpuherd place` again", seeker->wish->lease);
+        return error_say(
+            err, ENOENT,
+            "no lease '%.80s' on GPUs stands here: it has expired, has been taken over, "
+            "or is on another machine; ask `gpuherd place` again",
+            seeker->wish->lease);
     struct request *request = &seeker->request;
     int64_t bytes = lease->demand.claim_bytes;
-    request->demand = (struct demand){.claim_bytes = bytes, .available_bytes = bytes, .max_util_pct = 100};
+    request->demand =
+        (struct demand){.claim_bytes = bytes, .available_bytes = bytes, .max_util_pct = 100};
     request->min_gpus = request->max_gpus = (int)lease->gpus.count;
     request->strict = request->listed_as_bound = false;
     request->turn = TURN_FIRST;
@@ -132,7 +136,8 @@ static int find_listed(struct seeker *seeker, struct error *err)
         return take_over_lease(seeker, err);
     if (!seeker->driver)
         return 0;
-    return gpu_find_all(&seeker->look_pool, &seeker->gpus, &seeker->wish->gpu_names, &seeker->request.listed, err);
+    return gpu_find_all(&seeker->look_pool, &seeker->gpus, &seeker->wish->gpu_names,
+                        &seeker->request.listed, err);
 }
 
 int seeker_decide(struct seeker *seeker, struct error *err)

@@ -1,5 +1,6 @@
 #include "supervise/guardian.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -102,14 +103,16 @@ static void watch_over(struct ward *ward, int child_exits)
     }
 }
 
-static _Noreturn void guard(int socket, const struct spawn *spawn, int64_t grace_ms)
+static _Noreturn void guard(int socket, const struct spawn *spawn, int64_t grace_ms, int kept_fd)
 {
     sigset_t signals;
     sigfillset(&signals);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    fcntl(kept_fd, F_SETFD, 0);
     descriptors_close_own(socket);
+    fcntl(kept_fd, F_SETFD, FD_CLOEXEC);
     proc_forget_roots();
     descriptors_silence(STDIN_FILENO);
     sigemptyset(&signals);
@@ -138,7 +141,7 @@ static _Noreturn void guard(int socket, const struct spawn *spawn, int64_t grace
 }
 
 int guardian_start(struct guardian *guardian, const struct spawn *spawn, int64_t grace_ms,
-                   struct error *err)
+                   int kept_fd, struct error *err)
 {
     *guardian =
         (struct guardian){.program_ended = true, .wait_status = W_EXITCODE(EXIT_CANNOT_RUN, 0)};
@@ -151,7 +154,7 @@ int guardian_start(struct guardian *guardian, const struct spawn *spawn, int64_t
     if (pid < 0)
         return error_set(err, errno, "cannot start %s", spawn->argv[0]);
     if (pid == 0)
-        guard(guardians_end, spawn, grace_ms);
+        guard(guardians_end, spawn, grace_ms, kept_fd);
     *guardian = (struct guardian){.pid = pid, .socket = take_fd(&own_end)};
     return 0;
 }

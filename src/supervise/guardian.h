@@ -18,9 +18,9 @@ struct guardian {
     bool was_killed; /* so that what it guarded may be left */
 };
 
-/* `grace_ms` is the time from SIGTERM to SIGKILL. */
+/* `grace_ms` is the time from SIGTERM to SIGKILL. The guardian holds `kept_fd` to its end. */
 int guardian_start(struct guardian *guardian, const struct spawn *spawn, int64_t grace_ms,
-                   struct error *err);
+                   int kept_fd, struct error *err);
 
 /* Has SIGTERM or SIGKILL sent to the whole tree. It never blocks. */
 void guardian_order(const struct guardian *guardian, int signal);

@@ -52,7 +52,7 @@ struct record {
     /* The process that it ends with, if any. */
     pid_t pid;
     uint64_t start_ticks;
-    bool foreign;   /* the PID belongs to another namespace, and means nothing here */
+    bool foreign;   /* the PID means nothing here, as in another namespace: its lock tells */
     bool removable; /* it has surely ended, and is the reader's own */
     bool stopped;
 

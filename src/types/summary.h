@@ -16,5 +16,5 @@ struct summary {
     struct reading mean_gpu_usage, mean_gpus_touched, peak_gpus_touched;
     struct reading peak_gpu_bytes, peak_fullest_gpu_bytes;
     struct reading gpu_capacity_bytes; /* of the fullest */
-    int gpus_given; /* how many the job was handed, if that is known */
+    int gpus_given;                    /* how many the job was handed, if that is known */
 };

@@ -36,7 +36,8 @@ static const char *describe_gpus(struct pool *pool, const struct place_decision 
 {
     const struct selection *selection = &decision->selection;
     if (decision->action == PLACE_SPAWN)
-        return pool_printf(pool, "there is room on %s", selection_gpu_names(pool, &selection->picked));
+        return pool_printf(pool, "there is room on %s",
+                           selection_gpu_names(pool, &selection->picked));
     if (selection->assessments.count == 0)
         return "this machine has no GPU";
     string_list reasons = selection_reasons(pool, &decision->request, selection);
@@ -66,7 +67,8 @@ static json_t *positive_or_null(int value)
 
 json_t *placement_json(const struct placement *placement)
 {
-    struct reading expires_secs = {(double)placement->expires_in_ms / 1000, placement->lease != NULL};
+    struct reading expires_secs = {(double)placement->expires_in_ms / 1000,
+                                   placement->lease != NULL};
     json_t *document = json_document();
     json_object_set_new(document, "action", json_text(action_names[placement->action]));
     json_object_set_new(document, "node", json_text(placement->node));
@@ -89,7 +91,8 @@ json_t *place_request_json(const struct place_request *request)
     json_object_set_new(document, "share", json_boolean(request->share));
     json_object_set_new(document, "only_use", json_boolean(request->only_use));
     json_object_set_new(document, "hold_ms",
-                        request->hold_ms == USUAL_HOLD ? json_null() : json_integer(request->hold_ms));
+                        request->hold_ms == USUAL_HOLD ? json_null()
+                                                       : json_integer(request->hold_ms));
     return document;
 }
 
@@ -111,7 +114,8 @@ static bool take_text(struct pool *pool, const json_t *document, const char *key
 {
     const json_t *member = json_object_get(document, key);
     *out = json_get_text(pool, document, key);
-    return !member || json_is_null(member) || (*out && json_string_length(member) <= (size_t)3 * TEXT_LIMIT);
+    return !member || json_is_null(member) ||
+           (*out && json_string_length(member) <= (size_t)3 * TEXT_LIMIT);
 }
 
 bool placement_from_json(struct pool *pool, const json_t *document, struct placement *out)
@@ -168,10 +172,12 @@ static void print_line(const struct placement *placement, FILE *out)
     if (placement->pid)
         strings_add(&pool, &words, pool_printf(&pool, "pid=%d", placement->pid));
     if (indices.count > 0)
-        strings_add(&pool, &words, pool_printf(&pool, "gpus=%s", strings_join(&pool, &indices, ",")));
+        strings_add(&pool, &words,
+                    pool_printf(&pool, "gpus=%s", strings_join(&pool, &indices, ",")));
     if (placement->lease)
-        strings_add(&pool, &words, pool_printf(&pool, "lease=%s expires=%s", placement->lease,
-                                               duration_text(placement->expires_in_ms).text));
+        strings_add(&pool, &words,
+                    pool_printf(&pool, "lease=%s expires=%s", placement->lease,
+                                duration_text(placement->expires_in_ms).text));
     fprintf(out, "%s\n", text_printable(&pool, strings_join(&pool, &words, " ")));
     if (placement->reason)
         fprintf(out, "  %s\n", text_printable(&pool, placement->reason));

@@ -5,7 +5,7 @@
 #include "policy/place.h"
 
 const char *placement_reason(struct pool *pool, const struct place_request *request,
- const struct place_decision *decision);
+                             const struct place_decision *decision);
 
 /* The caller owns the documents. */
 json_t *placement_json(const struct placement *placement);
