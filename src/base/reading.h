@@ -26,6 +26,12 @@ static inline struct reading reading_sum(struct reading a, struct reading b)
     return a.known && b.known ? reading_of(a.value + b.value) : a.known ? a : b;
 }
 
+/* A sum with one unknown term is unknown. */
+static inline void reading_add(struct reading *sum, struct reading term)
+{
+    *sum = sum->known && term.known ? reading_of(sum->value + term.value) : UNKNOWN;
+}
+
 /* The greater of those that are known. */
 static inline struct reading reading_max(struct reading a, struct reading b)
 {

@@ -1,10 +1,10 @@
 #include "policy/model.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "policy/secret.h"
+#include "policy/words.h"
 
 /* Where a setting comes from: any of these flags, else the first of these variables. */
 struct setting {
@@ -75,56 +75,22 @@ static const struct server servers[] = {
      .model_is_operand = true},
 };
 
-static const char *const interpreters[] = {"python*", "pypy*", "sh", "bash", "dash", NULL};
-
 /* Flags that take no value, and flags that take many: both decide which word is an operand. */
 static const char *const switches[] = {"--enable-*",          "--disable-*",     "--no-*",
                                        "--trust-remote-code", "--enforce-eager", NULL};
 static const char *const list_flags[] = {"--served-model-name", "--api-key", "--lora-modules",
                                          NULL};
 
-static bool matches_any(const char *const *patterns, const char *text)
-{
-    while (*patterns && fnmatch(*patterns, text, 0) != 0)
-        patterns++;
-    return *patterns != NULL;
-}
-
-static string_list words_from(const string_list *words, size_t first)
-{
-    first = MIN(first, words->count);
-    return (string_list){.items = words->items + first, .count = words->count - first};
-}
-
-/* The words from the program on, where a script or a module counts as the program. */
-static string_list skip_interpreter(const string_list *words)
-{
-    if (!matches_any(interpreters, text_base_name(words->items[0])))
-        return *words;
-    size_t i = 1;
-    for (; i < words->count && words->items[i][0] == '-'; i++) {
-        const char *option = words->items[i];
-        if (option[1] != '-' && text_ends_with(option, "c"))
-            return (string_list){0};
-        i += text_equal(option, "-W") || text_equal(option, "-X");
-    }
-    return words_from(words, i);
-}
-
 /* Also gives the words that follow the program and its verb. */
 static const struct server *find_server(struct pool *pool, const string_list *argv,
                                         string_list *arguments)
 {
-    if (argv->count == 0)
-        return NULL;
-    /* A process that retitles itself puts everything in one word. */
-    string_list words = argv->count == 1 ? strings_split(pool, argv->items[0], " ") : *argv;
-    words = skip_interpreter(&words);
+    string_list words = words_of_program(pool, argv);
     for (size_t i = 0; i < ARRAY_SIZE(servers) && words.count > 0; i++) {
         const struct server *server = &servers[i];
         bool needs_verb = server->verbs[0] != NULL;
-        if (matches_any(server->programs, text_base_name(words.items[0])) &&
-            (!needs_verb || (words.count > 1 && matches_any(server->verbs, words.items[1])))) {
+        if (words_match(server->programs, text_base_name(words.items[0])) &&
+            (!needs_verb || (words.count > 1 && words_match(server->verbs, words.items[1])))) {
             *arguments = words_from(&words, needs_verb ? 2 : 1);
             return server;
         }
@@ -158,8 +124,8 @@ static string_list flag_values(struct pool *pool, const string_list *arguments,
         const char *value = *word;
         if (**word == '-') {
             const char *name = flag_name(pool, *word);
-            wanted = matches_any(flags, name);
-            takes_many = matches_any(list_flags, name);
+            wanted = words_match(flags, name);
+            takes_many = words_match(list_flags, name);
             values.count = wanted ? 0 : values.count;
             value = strchr(*word, '=') ? strchr(*word, '=') + 1 : NULL;
         }
@@ -177,8 +143,8 @@ static const char *find_operand(struct pool *pool, const string_list *arguments)
     FOR_EACH(word, *arguments) {
         if (**word == '-') {
             const char *name = flag_name(pool, *word);
-            is_value = !strchr(*word, '=') && !matches_any(switches, name);
-            takes_many = matches_any(list_flags, name);
+            is_value = !strchr(*word, '=') && !words_match(switches, name);
+            takes_many = words_match(list_flags, name);
         } else if (is_value) {
             is_value = takes_many;
         } else {

@@ -81,12 +81,27 @@ static int compare_ages(const void *left, const void *right)
                                             : COMPARE(a->pid, b->pid);
 }
 
-stat_list proc_scan(struct pool *pool, int root)
+stat_list proc_read_stats(struct pool *pool, int root, pid_list pids)
 {
-    pid_list pids = proc_list_pids(pool, root);
     stat_list stats = {pool_alloc(pool, pids.count, sizeof *stats.items), 0, pids.count};
     FOR_EACH(pid, pids)
         stats.count += proc_read_stat(root, *pid, &stats.items[stats.count]) == 0;
     LIST_SORT(stats, compare_ages);
     return stats;
+}
+
+stat_list proc_scan(struct pool *pool, int root)
+{
+    return proc_read_stats(pool, root, proc_list_pids(pool, root));
+}
+
+int pid_compare(const void *a, const void *b)
+{
+    return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
+}
+
+bool pids_contain(const pid_list *sorted, pid_t pid)
+{
+    return sorted->count > 0 &&
+           bsearch(&pid, sorted->items, sorted->count, sizeof pid, pid_compare);
 }

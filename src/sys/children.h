@@ -5,6 +5,10 @@
 
 typedef LIST_OF(pid_t) pid_list;
 
+/* For sorting and searching PIDs, or structs that start with one. */
+int pid_compare(const void *a, const void *b);
+bool pids_contain(const pid_list *sorted, pid_t pid);
+
 /* Whether the kernel lists children. If not, only `proc_scan` finds them. */
 bool children_are_listed(int root);
 
@@ -19,5 +23,8 @@ pid_list proc_list_pids(struct pool *pool, int root);
 
 typedef LIST_OF(struct proc_stat) stat_list;
 
-/* Every process, oldest first, so that a parent comes before its children. It is slow. */
+/* Those that are still there, oldest first, so that a parent comes before its children. */
+stat_list proc_read_stats(struct pool *pool, int root, pid_list pids);
+
+/* The same of every process. It is slow. */
 stat_list proc_scan(struct pool *pool, int root);

@@ -2,12 +2,6 @@
 
 #include <unistd.h>
 
-/* A sum with one unknown term is unknown. */
-static void add_to(struct reading *sum, struct reading term)
-{
-    *sum = sum->known && term.known ? reading_of(sum->value + term.value) : UNKNOWN;
-}
-
 /* In a container the driver may list the host's PIDs, and then any of them could be the tree's. */
 static bool lists_strangers(const gpu_list *gpus)
 {
@@ -29,15 +23,15 @@ void gpu_share_read(const gpu_list *gpus, const struct tree *tree, struct tree_s
         FOR_EACH(process, gpu->processes) {
             if (tree_contains(tree, process->pid)) {
                 is_touched = true;
-                add_to(&bytes_here, process->vram_bytes);
-                add_to(&use_here_pct, process->utilization_pct);
+                reading_add(&bytes_here, process->vram_bytes);
+                reading_add(&use_here_pct, process->utilization_pct);
             }
         }
         readable += !gpu->error;
         touched += is_touched;
         use_here_pct.value = MIN(use_here_pct.value, 100);
-        add_to(&use_pct, use_here_pct);
-        add_to(&bytes, bytes_here);
+        reading_add(&use_pct, use_here_pct);
+        reading_add(&bytes, bytes_here);
         if (bytes_here.value > fullest_bytes)
             out->fullest_gpu_capacity_bytes = reading_sum(gpu->used_bytes, gpu->free_bytes);
         fullest_bytes = MAX(fullest_bytes, bytes_here.value);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "track/tree.h"
+#include "sys/tree.h"
 
 struct pss_meter {
     int64_t updated_us, read_us;

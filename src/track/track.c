@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "supervise/proxy.h"
 #include "sys/program.h"
+#include "track/adopt.h"
 
 /* Static, because a thread that is stuck in the kernel may come back to them at any time. */
 static struct sampler sampler;

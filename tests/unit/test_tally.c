@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "track/tally.h"
+#include "sys/tally.h"
 
 #define MS INT64_C(1000000)
 

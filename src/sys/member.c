@@ -1,4 +1,4 @@
-#include "track/member.h"
+#include "sys/member.h"
 
 #include <string.h>
 
@@ -9,6 +9,9 @@
 
 /* Kept files halve the cost of a read. Each holds a descriptor and a page of the kernel's. */
 #define KEEPING_LIMIT 256
+
+/* How many members do so. All trees draw on the same descriptors. */
+static size_t keeping;
 
 int64_t member_tick_ns(void)
 {
@@ -40,9 +43,9 @@ static void close_files(struct member *member)
         close_fd(&member->fds[i]);
 }
 
-void member_destroy(struct member_source *source, struct member *member)
+void member_destroy(struct member *member)
 {
-    source->keeping -= member->keeps_files;
+    keeping -= member->keeps_files;
     close_files(member);
     free(member);
 }
@@ -90,20 +93,20 @@ static void read_io(const struct member_source *source, struct member *member)
     }
 }
 
-static void consider_keeping(struct member_source *source, struct member *member)
+static void consider_keeping(struct member *member)
 {
     size_t limit = MIN(KEEPING_LIMIT, (size_t)getdtablesize() / (MEMBER_FILES + 1));
-    if (source->keeping < limit) {
+    if (keeping < limit) {
         member->keeps_files = true;
-        source->keeping++;
+        keeping++;
     }
 }
 
 int member_read(struct member_source *source, struct member *member)
 {
     /* Most short-lived processes are read only once. */
-    if (member->known && !member->keeps_files && source->keeping < KEEPING_LIMIT)
-        consider_keeping(source, member);
+    if (member->known && !member->keeps_files && keeping < KEEPING_LIMIT)
+        consider_keeping(member);
 
     int64_t clock_ns = read_clock_ns(member); /* first, so that what follows is no older */
     char text[1024];

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "supervise/proxy.h"
-#include "track/tally.h"
+#include "sys/tally.h"
 #include "types/sample.h"
 
 struct tree {
@@ -16,12 +15,20 @@ struct tree {
 
     pid_t root, left_out;
     bool root_ended, io_readable;
-    struct proxy *proxy;   /* if the tree is this process's own */
-    struct member *reaper; /* then stands for this process */
+
+    /* What its owner may set. */
+    bool is_told; /* it looks for no children: the owner adds every process, parents first */
+    void *owner;
+    bool (*is_stranger)(void *owner, pid_t pid); /* keeps a process and its descendants out */
+    struct member *reaper;                    /* stands for this process, if the tree is its own */
+    struct usage (*read_reaped)(void *owner); /* what that has inherited */
 };
 
-/* The job that the proxy has started. */
-void tree_adopt(struct tree *tree, struct proxy *proxy);
+/* A tree with no member yet. It must stay where it is. */
+void tree_start(struct tree *tree, int procfs, pid_t root);
+
+/* All that the process has used so far counts in the next sample. */
+void tree_add(struct tree *tree, pid_t pid);
 
 /* Somebody else's process, counted from now on. The tree needs closing even if this fails. */
 int tree_attach(struct tree *tree, pid_t pid, struct error *err);

@@ -1,7 +1,6 @@
-#include "track/tree.h"
+#include "sys/tree.h"
 
 #include <search.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /*
@@ -10,16 +9,9 @@
  */
 #define REFRESH_EVERY 16
 
-#define SECTOR_BYTES 512
-
-static int compare_pids(const void *a, const void *b)
-{
-    return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
-}
-
 static struct member *find(const struct tree *tree, pid_t pid)
 {
-    struct member *const *node = tfind(&pid, &tree->by_pid, compare_pids);
+    struct member *const *node = tfind(&pid, &tree->by_pid, pid_compare);
     return node ? *node : NULL;
 }
 
@@ -33,33 +25,16 @@ bool tree_counts(const struct tree *tree, const struct member *member)
     return member != tree->reaper && !proc_has_ended(&member->stat);
 }
 
-static void add(struct tree *tree, pid_t pid)
+void tree_add(struct tree *tree, pid_t pid)
 {
     if (pid == tree->left_out || find(tree, pid) ||
-        (tree->proxy && proxy_is_stranger(tree->proxy, pid)))
+        (tree->is_stranger && tree->is_stranger(tree->owner, pid)))
         return;
     struct member *member = member_create(&tree->source, pid);
     member->serial = tree->serials++;
-    must_have(tsearch(member, &tree->by_pid, compare_pids));
+    must_have(tsearch(member, &tree->by_pid, pid_compare));
     *tree->end = member;
     tree->end = &member->next;
-}
-
-static int64_t to_ns(struct timeval time)
-{
-    return (time.tv_sec * INT64_C(1000000) + time.tv_usec) * 1000;
-}
-
-/* Finer than procfs, and free of what the tracker itself reads and writes. */
-static void read_reaper(struct tree *tree)
-{
-    struct rusage reaped = proxy_reaped(tree->proxy);
-    tree->reaper->inherited = (struct usage){{
-        [USAGE_CPU_NS] = to_ns(reaped.ru_utime) + to_ns(reaped.ru_stime),
-        [USAGE_SYSTEM_NS] = to_ns(reaped.ru_stime),
-        [USAGE_READ_BYTES] = (int64_t)reaped.ru_inblock * SECTOR_BYTES,
-        [USAGE_WRITTEN_BYTES] = (int64_t)reaped.ru_oublock * SECTOR_BYTES,
-    }};
 }
 
 /* Returns whether it is still there. */
@@ -70,7 +45,7 @@ static bool read_process(struct tree *tree, struct member *member)
         return false;
     struct member *parent = find(tree, member->stat.parent);
     member->parent = parent && parent->serial < member->serial ? parent : NULL;
-    if (was_known || member->parent || member == tree->first)
+    if (was_known || member->parent || member == tree->first || tree->is_told)
         return true;
     /* It was listed as a child, but a stranger has its PID by now. */
     member->own = member->inherited = (struct usage){{0}};
@@ -91,18 +66,18 @@ static void visit(struct tree *tree, struct member *member)
     struct usage before = member->inherited;
     member->stale = false;
     if (member == tree->reaper)
-        read_reaper(tree);
+        member->inherited = tree->read_reaped(tree->owner);
     else
         member->gone = !read_process(tree, member);
     tally_note_reading(member, &before);
-    if (member->gone || !tree->source.lists_children)
+    if (member->gone || tree->is_told || !tree->source.lists_children)
         return;
 
     AUTO_POOL struct pool pool = {0};
     pid_list children = {0};
     member_list_children(&tree->source, member, &pool, &children);
     FOR_EACH(child, children)
-        add(tree, *child);
+        tree_add(tree, *child);
 }
 
 static void add_by_scanning(struct tree *tree)
@@ -111,7 +86,7 @@ static void add_by_scanning(struct tree *tree)
     stat_list everyone = proc_scan(&pool, tree->source.root);
     FOR_EACH(stat, everyone)
         if (find(tree, stat->parent))
-            add(tree, stat->pid);
+            tree_add(tree, stat->pid);
 }
 
 static void drop_gone(struct tree *tree)
@@ -126,15 +101,15 @@ static void drop_gone(struct tree *tree)
             continue;
         }
         *tree->end = member->next;
-        tdelete(member, &tree->by_pid, compare_pids);
-        member_destroy(&tree->source, member);
+        tdelete(member, &tree->by_pid, pid_compare);
+        member_destroy(member);
     }
 }
 
 static struct usage walk(struct tree *tree)
 {
     tree->samples++;
-    if (!tree->source.lists_children)
+    if (!tree->is_told && !tree->source.lists_children)
         add_by_scanning(tree);
     for (struct member *member = tree->first; member; member = member->next)
         if (needs_reading(tree, member))
@@ -181,28 +156,18 @@ void tree_read(struct tree *tree, struct tree_sample *out)
     out->disk_write_bytes = tree->io_readable ? take(tree, USAGE_WRITTEN_BYTES) : UNKNOWN;
 }
 
-static void start(struct tree *tree, int procfs, pid_t root)
+void tree_start(struct tree *tree, int procfs, pid_t root)
 {
     *tree = (struct tree){.source = member_source_of(procfs), .root = root};
     tree->end = &tree->first;
 }
 
-void tree_adopt(struct tree *tree, struct proxy *proxy)
-{
-    start(tree, proc_own_root(), proxy->job);
-    tree->proxy = proxy;
-    add(tree, getpid());
-    add(tree, proxy->job);
-    tree->reaper = tree->first;
-    tree->reaper->io_readable = true;
-}
-
 int tree_attach(struct tree *tree, pid_t pid, struct error *err)
 {
-    start(tree, proc_root(), pid);
+    tree_start(tree, proc_root(), pid);
     if (tree->source.has_clocks && pid != getpid())
         tree->left_out = getpid(); /* the target may be the shell that started the tracker */
-    add(tree, pid);
+    tree_add(tree, pid);
     walk(tree);
     if (tree->root_ended && getpgid(pid) >= 0 && !tree->first)
         return error_say(err, EACCES, "process %d is hidden from you, as by hidepid", pid);

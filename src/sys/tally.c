@@ -1,4 +1,4 @@
-#include "track/tally.h"
+#include "sys/tally.h"
 
 void tally_note_reading(struct member *member, const struct usage *before)
 {

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "track/member.h"
+#include "sys/member.h"
 
 struct tally {
     struct usage uninherited;

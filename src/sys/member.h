@@ -53,13 +53,12 @@ struct member_source {
     int root;
     bool has_clocks; /* its PIDs are this process's own, so their CPU clocks can be asked */
     bool lists_children;
-    size_t keeping; /* how many members keep their files open */
 };
 
 struct member_source member_source_of(int root);
 
 NEVER_NULL struct member *member_create(struct member_source *source, pid_t pid);
-void member_destroy(struct member_source *source, struct member *member);
+void member_destroy(struct member *member);
 
 /* False only if it is surely as it was. This costs a twentieth of a read. */
 bool member_may_have_run(const struct member *member);

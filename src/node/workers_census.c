@@ -1,0 +1,105 @@
+#include "node/workers_census.h"
+
+/* A slice is this many processes, or more if the round would otherwise take too many updates. */
+#define SLICE_PROCESSES 48
+#define LONGEST_ROUND 60
+
+struct citizen *census_find(const struct census *census, pid_t pid)
+{
+    if (census->citizens.count == 0)
+        return NULL;
+    return bsearch(&pid, census->citizens.items, census->citizens.count, sizeof(struct citizen),
+                   pid_compare);
+}
+
+/* Carries over what is known of those that are still there. */
+static struct census recount(const struct census *old)
+{
+    AUTO_POOL struct pool scratch = {0};
+    pid_list pids = proc_list_pids(&scratch, proc_root());
+    LIST_SORT(pids, pid_compare);
+
+    struct census census = {.next_in_turn = old->next_in_turn};
+    census.citizens.items = pool_alloc(&census.pool, pids.count, sizeof(struct citizen));
+    FOR_EACH(pid, pids) {
+        const struct citizen *known = census_find(old, *pid);
+        census.citizens.items[census.citizens.count++] =
+            known ? *known : (struct citizen){.pid = *pid};
+        if (!known && old->citizens.count > 0)
+            *LIST_ADD(&census.pool, census.newcomers) = *pid;
+    }
+    return census;
+}
+
+static void note_changes(const struct census *census, struct citizen *citizen,
+                         const struct landmarks *landmarks)
+{
+    bool holds_gpu = pids_contain(&landmarks->holders, citizen->pid);
+    bool has_claim = pids_contain(&landmarks->claimants, citizen->pid);
+    if (holds_gpu != citizen->holds_gpu || has_claim != citizen->has_claim)
+        citizen->age = 0;
+    if (citizen->root.pid && !census_find(census, citizen->root.pid))
+        citizen->age = 0;
+    citizen->holds_gpu = holds_gpu;
+    citizen->has_claim = has_claim;
+}
+
+static struct worker_root examine(const struct citizen *citizen, const struct landmarks *landmarks)
+{
+    if (!citizen->holds_gpu) {
+        AUTO_POOL struct pool pool = {0};
+        string_list argv = proc_read_words(&pool, proc_root(), citizen->pid, "cmdline");
+        if (!model_is_server(&argv))
+            return (struct worker_root){0};
+    }
+    return root_find(citizen->pid, landmarks);
+}
+
+/* A router is a worker only while it has no model loaded, or holds a GPU itself. */
+static void list_roots(struct census *census)
+{
+    AUTO_POOL struct pool scratch = {0};
+    pid_list roots = {0}, routers = {0};
+    FOR_EACH(citizen, census->citizens)
+        if (citizen->root.router)
+            *LIST_ADD(&scratch, routers) = citizen->root.router;
+    LIST_SORT(routers, pid_compare);
+    FOR_EACH(citizen, census->citizens)
+        if (citizen->root.pid && (citizen->holds_gpu || !pids_contain(&routers, citizen->root.pid)))
+            *LIST_ADD(&scratch, roots) = citizen->root.pid;
+    LIST_SORT(roots, pid_compare);
+    FOR_EACH(root, roots)
+        if (root == roots.items || *root != root[-1])
+            *LIST_ADD(&census->pool, census->roots) = *root;
+}
+
+void census_update(struct census *census, const struct landmarks *landmarks)
+{
+    struct census next = recount(census);
+    census_close(census);
+    *census = next;
+
+    size_t count = census->citizens.count, slice = MAX(SLICE_PROCESSES, count / LONGEST_ROUND + 1);
+    size_t first = census->next_in_turn < count ? census->next_in_turn : 0;
+    census->next_in_turn = first + slice;
+    for (size_t i = 0; i < count; i++) {
+        struct citizen *citizen = &census->citizens.items[i];
+        note_changes(census, citizen, landmarks);
+        citizen->examined = census_is_young(citizen->age++) || (i >= first && i < first + slice);
+        if (citizen->examined)
+            citizen->root = examine(citizen, landmarks);
+    }
+    list_roots(census);
+}
+
+void census_doubt(struct census *census, pid_t root)
+{
+    FOR_EACH(citizen, census->citizens)
+        if (citizen->root.pid == root)
+            citizen->age = 0;
+}
+
+void census_close(struct census *census)
+{
+    pool_clear(&census->pool);
+}
