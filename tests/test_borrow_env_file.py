@@ -77,7 +77,7 @@ def test_the_example_serves_tunnels_notifies_and_yields(machine):
     assert not is_alive(tunnel)
     process.signal(signal.SIGTERM)
     assert process.wait() == 0
-    assert "warning" not in process.stderr
+    assert "API key" not in process.stderr
 
 
 def test_a_dry_run_prints_the_plan_without_secrets_and_starts_nothing(machine):
