@@ -52,6 +52,7 @@ extern const struct command report_command;
 extern const struct command borrow_command;
 extern const struct command reclaim_command;
 extern const struct command workers_command;
+extern const struct command place_command;
 
 /* Every command, and then NULL. */
 extern const struct command *const commands[];
