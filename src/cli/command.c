@@ -8,9 +8,8 @@
 #include "sys/program.h"
 
 const struct command *const commands[] = {
-    &status_command,  &run_command,    &track_command,
-    &report_command,  &borrow_command, &reclaim_command,
-    &workers_command, &place_command,  NULL,
+    &status_command,  &run_command,     &track_command, &report_command, &borrow_command,
+    &reclaim_command, &workers_command, &place_command, &agent_command,  NULL,
 };
 
 const struct command *command_find(const char *name)

@@ -1,10 +1,17 @@
 #include "cli/fleet_options.h"
 
+#include <ctype.h>
+
 #include "sys/helper.h"
 #include "sys/program.h"
 
 const struct option_spec fleet_options[] = {
     {"fleet", 0, OPTION_TEXT, "URL", .help = "The fleet's NATS server, such as nats://hub:4222"},
+    {"fleet-creds", 0, OPTION_TEXT, "FILE", .help = "Sign in with this credentials file"},
+    {"fleet-nkey", 0, OPTION_TEXT, "FILE", .help = "Sign in with the NKey seed in this file"},
+    {"fleet-ca", 0, OPTION_TEXT, "FILE", .help = "Require TLS, and trust these certificates"},
+    {"fleet-cert", 0, OPTION_TEXT, "FILE", .help = "Require TLS, and present this certificate"},
+    {"fleet-key", 0, OPTION_TEXT, "FILE", .help = "Its private key, if that is in another file"},
     {0},
 };
 
@@ -14,9 +21,45 @@ const struct option_spec cgroup_options[] = {
     {0},
 };
 
+static int refuse_secret(const struct args *args, struct error *err)
+{
+    char *command = pool_strdup(args->pool, args->command->name);
+    for (char *letter = command; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    return error_say(err, EINVAL,
+                     "--fleet: every user can read a command line, so put a URL with a password "
+                     "or token in GPUHERD_%s_FLEET or in the config file",
+                     command);
+}
+
+int fleet_target_from_args(const struct args *args, struct target *out, struct error *err)
+{
+    *out = (struct target){
+        .creds_file = args_text(args, "fleet-creds"),
+        .nkey_file = args_text(args, "fleet-nkey"),
+        .ca_file = args_text(args, "fleet-ca"),
+        .cert_file = args_text(args, "fleet-cert"),
+        .key_file = args_text(args, "fleet-key"),
+    };
+    const char *url = args_text(args, "fleet");
+    int result = target_parse(args->pool, url ? url : "", out, err);
+    if (result < 0)
+        return error_wrap(err, result, "--fleet");
+    if (out->has_secret && args_layer(args, "fleet") == LAYER_FLAG)
+        return refuse_secret(args, err);
+    if (out->creds_file && out->nkey_file)
+        return error_say(err, EINVAL, "give --fleet-creds or --fleet-nkey, not both");
+    if (out->key_file && !out->cert_file)
+        return error_say(err, EINVAL, "--fleet-key needs --fleet-cert");
+    return 0;
+}
+
 int fleet_hand_over(const struct args *args)
 {
     struct error err;
+    struct target target;
+    if (args_text(args, "fleet") && fleet_target_from_args(args, &target, &err) < 0)
+        return command_misused(args->command, &err);
     const char *helper = NULL;
     if (helper_find(args->pool, "gpuherd-fleet", "libnats and libevent", &helper, &err) == 0) {
         string_list argv = {0};

@@ -2,9 +2,12 @@
 #pragma once
 
 #include "cli/args.h"
+#include "fleet/target.h"
 #include "types/placement.h"
 
 extern const struct option_spec fleet_options[], cgroup_options[];
+
+int fleet_target_from_args(const struct args *args, struct target *out, struct error *err);
 
 /*
  * Starts the same command afresh in gpuherd-fleet, which has the libraries for it. Returns only if

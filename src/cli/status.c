@@ -1,5 +1,6 @@
 #include "view/status.h"
 #include "base/log.h"
+#include "cli/fleet_options.h"
 #include "cli/shared_options.h"
 #include "node/node.h"
 
@@ -10,6 +11,9 @@ static const struct option_spec options[] = {
 
 static int status_main(const struct args *args)
 {
+    if (args_text(args, "fleet"))
+        return fleet_hand_over(args);
+
     struct error err;
     AUTO_DRIVER struct gpu_driver *driver = NULL;
     struct snapshot snapshot;
@@ -34,6 +38,6 @@ const struct command status_command = {
     .name = "status",
     .usage = "[options]",
     .summary = "Show who is using which GPU, for which model",
-    .options = {options, driver_options},
+    .options = {options, fleet_options, driver_options},
     .main = status_main,
 };

@@ -1,0 +1,213 @@
+#include <string.h>
+
+#include "base/deadline.h"
+#include "base/text.h"
+#include "fleet/bus_nats.h"
+
+#define PENDING_REQUESTS 4096
+#define PENDING_BYTES (2 * MIB)
+#define FLUSH_AFTER_SILENCE_MS 1500
+
+/* The library's timeout leaves out looking up the host, so a thread of its own connects. */
+struct dialler {
+    struct pool pool;
+    natsOptions *options;
+    natsConnection *unclaimed; /* made after the caller had walked away */
+};
+
+struct dial {
+    struct dialler *dialler;
+    struct error why;
+};
+
+const char *bus_explain(struct pool *pool, natsStatus status)
+{
+    if (status == NATS_TIMEOUT)
+        return "it does not answer";
+    if (status == NATS_NO_SERVER)
+        return "it is unreachable";
+    natsStatus last = NATS_OK;
+    const char *text = nats_GetLastError(&last);
+    const char *after_place = last == status && text ? strstr(text, "): ") : NULL;
+    return pool_strdup(pool, after_place ? after_place + 3 : natsStatus_GetText(status));
+}
+
+int bus_fail(const struct bus *bus, natsStatus status, const char *doing, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *why = bus_explain(&pool, status), *complaint = NULL;
+    /* What the server forbids shows as a silence, with the reason beside it. */
+    if (natsConnection_GetLastError(bus->connection, &complaint) == NATS_NOT_PERMITTED)
+        why = complaint;
+    return error_say(err, ECOMM, "cannot %s the NATS server %s: %s", doing, bus->target->shown,
+                     why);
+}
+
+static void dial(void *state, void *message)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct dialler *dialler = state;
+    struct dial *call = message;
+    natsConnection_Destroy(dialler->unclaimed);
+    dialler->unclaimed = NULL;
+    natsStatus status = natsConnection_Connect(&dialler->unclaimed, dialler->options);
+    if (status != NATS_OK)
+        error_format(&call->why, "%s", bus_explain(&pool, status));
+    call->dialler = dialler;
+}
+
+static void release_dialler(void *state)
+{
+    struct dialler *dialler = state;
+    natsConnection_Destroy(dialler->unclaimed);
+    natsOptions_Destroy(dialler->options);
+    pool_clear(&dialler->pool);
+    free(dialler);
+}
+
+/* Without a handler the library prints. bus_fail() reports what matters. */
+static void keep_quiet(natsConnection *connection, natsSubscription *subscription,
+                       natsStatus status, void *state)
+{
+    (void)connection, (void)subscription, (void)status, (void)state;
+}
+
+static int set_options(struct dialler *dialler, const struct target *target, const char *name,
+                       struct error *err)
+{
+    int count = (int)target->urls.count;
+    if (natsOptions_Create(&dialler->options) != NATS_OK ||
+        natsOptions_SetServers(dialler->options, target->urls.items, count) != NATS_OK)
+        return error_say(err, EIO, "cannot start the NATS client for %s", target->shown);
+    natsOptions *options = dialler->options;
+    natsOptions_SetName(options, name);
+    natsOptions_SetTimeout(options, BUS_PATIENCE_MS / count);
+    natsOptions_SetWriteDeadline(options, BUS_PATIENCE_MS);
+    natsOptions_SetAllowReconnect(options, false);
+    natsOptions_SetIgnoreDiscoveredServers(options, true);
+    natsOptions_SetSendAsap(options, true);
+    natsOptions_SetErrorHandler(options, keep_quiet, NULL);
+    return bus_set_identity(options, target, &dialler->pool, err);
+}
+
+int bus_open(const struct target *target, const char *name, struct bus **out, struct error *err)
+{
+    struct dialler *dialler = must_have(calloc(1, sizeof *dialler));
+    struct bus bus = {.target = target};
+    int result = set_options(dialler, target, name, err);
+    if (result == 0 && (result = deadline_start(dialler, release_dialler, &bus.dialler)) < 0)
+        (void)error_set(err, -result, "cannot start a thread for the NATS client");
+    if (result < 0) {
+        release_dialler(dialler);
+        return result;
+    }
+    *out = memcpy(must_have(malloc(sizeof bus)), &bus, sizeof bus);
+    return 0;
+}
+
+void bus_close(struct bus **bus)
+{
+    if (*bus) {
+        bus_disconnect(*bus);
+        deadline_stop((*bus)->dialler, 100);
+    }
+    free(*bus);
+    *bus = NULL;
+}
+
+int bus_connect(struct bus *bus, struct error *err)
+{
+    struct dial call = {0};
+    if (deadline_call(bus->dialler, dial, &call, sizeof call, BUS_PATIENCE_MS) < 0)
+        error_format(&call.why, "it does not answer");
+    if (*call.why.text)
+        return error_say(err, ECOMM, "cannot connect to the NATS server %s: %s", bus->target->shown,
+                         call.why.text);
+    bus->connection = call.dialler->unclaimed;
+    call.dialler->unclaimed = NULL;
+    return 0;
+}
+
+void bus_disconnect(struct bus *bus)
+{
+    natsConnection_Close(bus->connection);
+    natsSubscription_Destroy(bus->requests);
+    kvStore_Destroy(bus->board);
+    jsCtx_Destroy(bus->streams);
+    natsConnection_Destroy(bus->connection);
+    *bus = (struct bus){.target = bus->target, .dialler = bus->dialler};
+}
+
+int bus_flush(struct bus *bus, struct error *err)
+{
+    natsStatus status = natsConnection_FlushTimeout(bus->connection, FLUSH_AFTER_SILENCE_MS);
+    if (status == NATS_OK &&
+        natsConnection_GetLastError(bus->connection, &(const char *){0}) == NATS_NOT_PERMITTED)
+        status = NATS_NOT_PERMITTED;
+    return status == NATS_OK ? 0 : bus_fail(bus, status, "go on with", err);
+}
+
+static const char *subject_of(struct pool *pool, const char *verb, const char *node)
+{
+    return pool_printf(pool, "gpuherd.%s.%s", verb, node);
+}
+
+int bus_tell(struct bus *bus, const char *verb, const char *node, const char *text,
+             struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    natsStatus status =
+        natsConnection_PublishString(bus->connection, subject_of(&pool, verb, node), text);
+    return status == NATS_OK ? 0 : bus_fail(bus, status, "write to", err);
+}
+
+static struct bytes bytes_of(natsMsg *message)
+{
+    return (struct bytes){natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message)};
+}
+
+int bus_ask(struct bus *bus, const char *verb, const char *node, const char *text,
+            int64_t timeout_ms, struct pool *pool, struct bytes *answer, struct error *err)
+{
+    natsMsg *reply = NULL;
+    natsStatus status = natsConnection_RequestString(
+        &reply, bus->connection, subject_of(pool, verb, node), text, timeout_ms);
+    if (status == NATS_NO_RESPONDERS)
+        return error_say(err, ESRCH, "its agent has gone");
+    if (status == NATS_TIMEOUT) {
+        int result = bus_flush(bus, err);
+        return result < 0 ? result : error_say(err, ETIMEDOUT, "its agent does not answer");
+    }
+    if (status != NATS_OK)
+        return bus_fail(bus, status, "send a request through", err);
+    *answer = bytes_of(reply);
+    char *copy = pool_alloc(pool, answer->size + 1, 1);
+    answer->data = answer->size > 0 ? memcpy(copy, answer->data, answer->size) : copy;
+    natsMsg_Destroy(reply);
+    return 0;
+}
+
+static void on_message(natsConnection *connection, natsSubscription *subscription, natsMsg *message,
+                       void *state)
+{
+    (void)subscription;
+    AUTO_POOL struct pool pool = {0};
+    const struct bus_server *server = state;
+    const char *rest = strchr(natsMsg_GetSubject(message), '.');
+    const char *verb = rest ? pool_strndup(&pool, rest + 1, strcspn(rest + 1, ".")) : "";
+    const char *reply = server->answer(server->state, &pool, verb, bytes_of(message));
+    if (reply && natsMsg_GetReply(message))
+        natsConnection_PublishString(connection, natsMsg_GetReply(message), reply);
+    natsMsg_Destroy(message);
+}
+
+/* One subscription for all verbs, so that a release never overtakes the request that it undoes. */
+int bus_serve(struct bus *bus, const char *node, struct bus_server *server, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    natsStatus status = natsConnection_Subscribe(&bus->requests, bus->connection,
+                                                 subject_of(&pool, "*", node), on_message, server);
+    if (status == NATS_OK)
+        status = natsSubscription_SetPendingLimits(bus->requests, PENDING_REQUESTS, PENDING_BYTES);
+    return status == NATS_OK ? bus_flush(bus, err) : bus_fail(bus, status, "subscribe at", err);
+}

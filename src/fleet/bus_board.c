@@ -1,0 +1,148 @@
+/* Heartbeats stand in a key-value bucket in the server's memory, and expire by its clock. */
+#include <string.h>
+
+#include "base/text.h"
+#include "fleet/bus_nats.h"
+#include "fleet/skips.h"
+
+#define BUCKET "gpuherd"
+#define TTL_NS INT64_C(4000000000)
+#define LULL_MS 250
+#define CATCH_UP_MS 1000 /* in which every live agent has written again */
+#define READ_LIMIT_MS 30000
+
+typedef LIST_OF(kvEntry *) entry_list;
+
+static natsStatus find_board(struct bus *bus)
+{
+    jsOptions options;
+    jsOptions_Init(&options);
+    options.Wait = BUS_PATIENCE_MS;
+    natsStatus status = natsConnection_JetStream(&bus->streams, bus->connection, &options);
+    return status == NATS_OK ? js_KeyValue(&bus->board, bus->streams, BUCKET) : status;
+}
+
+static int board_fail(const struct bus *bus, natsStatus status, const char *doing,
+                      struct error *err)
+{
+    if (status == NATS_NO_RESPONDERS && !bus->board)
+        return error_say(err, ECOMM, "the NATS server %s has no JetStream: start it with -js",
+                         bus->target->shown);
+    return bus_fail(bus, status, doing, err);
+}
+
+int bus_join_board(struct bus *bus, struct error *err)
+{
+    natsStatus status = find_board(bus);
+    if (status == NATS_NOT_FOUND) {
+        kvConfig config;
+        kvConfig_Init(&config);
+        config.Bucket = BUCKET;
+        config.History = 1;
+        config.TTL = TTL_NS;
+        config.StorageType = js_MemoryStorage;
+        status = js_CreateKeyValue(&bus->board, bus->streams, &config);
+    }
+    return status == NATS_OK ? 0 : board_fail(bus, status, "set up the bucket on", err);
+}
+
+int bus_post(struct bus *bus, const char *prefix, const char *node, const char *text,
+             struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *key = pool_printf(&pool, "%s%s", prefix, node);
+    natsStatus status =
+        text ? kvStore_PutString(NULL, bus->board, key, text) : kvStore_Delete(bus->board, key);
+    if (text && status == NATS_MAX_PAYLOAD)
+        return error_say(err, EMSGSIZE, "%s has %zu bytes, more than the max_payload of %s", key,
+                         strlen(text), bus->target->shown);
+    return status == NATS_OK ? 0 : bus_fail(bus, status, "publish to", err);
+}
+
+/*
+ * A key that is rewritten during the read moves behind the mark that ends the first values, so
+ * this reads on until nothing is pending. What is pending may also expire unsent: then a lull ends
+ * the read, once the server has shown that it is alive.
+ */
+static int collect(struct bus *bus, kvWatcher *watcher, struct pool *pool, entry_list *entries,
+                   struct error *err)
+{
+    int64_t end_ms = clock_now_ms() + READ_LIMIT_MS;
+    bool marked = false, lull = false;
+    while (clock_now_ms() < end_ms) {
+        kvEntry *entry = NULL;
+        natsStatus status = kvWatcher_Next(&entry, watcher, LULL_MS);
+        if (status != NATS_OK && status != NATS_TIMEOUT)
+            return bus_fail(bus, status, "read from", err);
+        if (status == NATS_TIMEOUT && lull)
+            return 0;
+        lull = status == NATS_TIMEOUT;
+        if (lull) {
+            if (bus_flush(bus, err) < 0)
+                return -ECOMM;
+        } else if (entry) {
+            *LIST_ADD(pool, *entries) = entry;
+            if (kvEntry_Delta(entry) == 0)
+                return 0;
+        } else if (entries->count == 0) {
+            return 0;
+        } else {
+            marked = true;
+            end_ms = clock_now_ms() + CATCH_UP_MS;
+        }
+    }
+    return marked ? 0 : bus_fail(bus, NATS_SLOW_CONSUMER, "read all nodes from", err);
+}
+
+/* Newest first, so that only the last word of each node is parsed. */
+static json_t *decode_entries(const entry_list *entries, const char *prefix,
+                              heartbeat_decoder *decode)
+{
+    AUTO_JSON json_t *seen = json_object();
+    json_t *board = json_object();
+    struct skips skips = {0};
+    for (size_t i = entries->count; i-- > 0;) {
+        kvEntry *entry = entries->items[i];
+        const char *key = kvEntry_Key(entry), *node = text_after(key, prefix);
+        if (!node || json_object_get(seen, node))
+            continue;
+        json_object_set_new_nocheck(seen, node, json_true());
+        if (kvEntry_Operation(entry) != kvOp_Put)
+            continue;
+        struct error err;
+        json_t *document = NULL;
+        struct bytes bytes = {kvEntry_Value(entry), (size_t)kvEntry_ValueLen(entry)};
+        if (decode(bytes, node, &document, &err) < 0)
+            skips_warn(&skips, "the heartbeat", key, err.text);
+        else
+            json_object_set_new(board, node, document);
+    }
+    return board;
+}
+
+int bus_read_board(struct bus *bus, const char *prefix, heartbeat_decoder *decode, json_t **out,
+                   struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    kvWatcher *watcher = NULL;
+    natsStatus status = find_board(bus);
+    if (status == NATS_NOT_FOUND) {
+        *out = json_object(); /* no agent has come since the server started */
+        return 0;
+    }
+    if (status == NATS_OK)
+        status = kvStore_Watch(&watcher, bus->board, pool_printf(&pool, "%s>", prefix), NULL);
+    if (status != NATS_OK)
+        return board_fail(bus, status, "read from", err);
+
+    entry_list entries = {0};
+    int result = collect(bus, watcher, &pool, &entries, err);
+    if (result < 0)
+        natsConnection_Close(bus->connection); /* or ending the watch would wait for it again */
+    kvWatcher_Destroy(watcher);
+    if (result == 0)
+        *out = decode_entries(&entries, prefix, decode);
+    FOR_EACH(entry, entries)
+        kvEntry_Destroy(*entry);
+    return result;
+}

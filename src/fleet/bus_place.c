@@ -1,0 +1,196 @@
+#include "fleet/bus_place.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "fleet/offer.h"
+#include "fleet/skips.h"
+
+#define SEARCH_LIMIT_MS 10000
+#define FIRST_TIMEOUT_MS 1000 /* the repeat waits twice as long */
+#define LONG_SHOTS 8          /* how many nodes are asked although their offers looked full */
+
+struct candidate {
+    struct identity who;
+    const json_t *offer;
+    struct prospect prospect;
+    long lot;     /* keeps simultaneous askers from all going to the same node */
+    bool settled; /* it has granted, or failed */
+};
+
+struct search {
+    struct bus *bus;
+    struct pool *pool;
+    const char *id;
+    size_t wanted;
+    int64_t end_ms;
+    LIST_OF(struct candidate) candidates;
+    placement_list grants;
+    const char *refusal; /* the first, as the reason to wait */
+    struct skips skips;
+};
+
+static int compare_candidates(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    if (a->prospect.action != b->prospect.action)
+        return COMPARE(a->prospect.action, b->prospect.action);
+    if (a->prospect.cost != b->prospect.cost)
+        return COMPARE(a->prospect.cost, b->prospect.cost);
+    return COMPARE(a->lot, b->lot);
+}
+
+static void enlist(struct search *search, json_t *board, const struct place_request *request)
+{
+    const char *node = NULL;
+    json_t *offer = NULL;
+    srandom((unsigned)strtoull(search->id, NULL, 16));
+    json_object_foreach(board, node, offer) {
+        struct candidate candidate = {.offer = offer, .lot = random()};
+        candidate.who.node = node;
+        candidate.who.address = json_string_value(json_object_get(offer, "address"));
+        if (offer_judge(offer, request, &candidate.prospect))
+            *LIST_ADD(search->pool, search->candidates) = candidate;
+        else
+            skips_warn(&search->skips, "the offer of", node, "it is malformed");
+    }
+    LIST_SORT(search->candidates, compare_candidates);
+}
+
+/* A node whose workers have turned out to be taken may still have room for another. */
+static void rank_for_spawn(struct search *search, struct place_request request)
+{
+    request.model = NULL;
+    FOR_EACH(candidate, search->candidates)
+        if (candidate->prospect.action == PLACE_USE &&
+            !offer_judge(candidate->offer, &request, &candidate->prospect))
+            candidate->settled = true;
+    LIST_SORT(search->candidates, compare_candidates);
+}
+
+/* Best effort: a lease that is not released runs out. */
+static void release(struct search *search, const char *node)
+{
+    struct error ignored;
+    bus_tell(search->bus, "release", node, message_encode_request(search->pool, search->id, NULL),
+             &ignored);
+}
+
+/* The repeat has the same ID, so a grant whose answer was lost is not made twice. */
+static int ask(struct search *search, const char *node, const struct place_request *request,
+               struct placement *out, struct error *err)
+{
+    const char *text = message_encode_request(search->pool, search->id, request);
+    struct bytes reply = {0};
+    int result = -ETIMEDOUT;
+    for (int64_t attempt = 1; attempt <= 2 && result == -ETIMEDOUT; attempt++)
+        result = bus_ask(search->bus, "place", node, text, attempt * FIRST_TIMEOUT_MS, search->pool,
+                         &reply, err);
+    return result < 0 ? result : message_decode_answer(search->pool, reply, out, err);
+}
+
+/* Fails only if the server does. */
+static int approach(struct search *search, struct candidate *candidate,
+                    const struct place_request *request, struct error *err)
+{
+    const char *node = candidate->who.node;
+    struct placement answer = {0};
+    int result = ask(search, node, request, &answer, err);
+    candidate->settled = result < 0 || answer.action != PLACE_WAIT;
+    if (result < 0)
+        release(search, node);
+    if (result == -ECOMM)
+        return result;
+
+    if (result < 0) {
+        skips_warn(&search->skips, "node", node, err->text);
+    } else if (answer.action != PLACE_WAIT) {
+        answer.node = pool_strdup(search->pool, node);
+        answer.address = pool_strdup(search->pool, candidate->who.address);
+        *LIST_ADD(search->pool, search->grants) = answer;
+    } else if (!search->refusal && !request->only_use && answer.reason) {
+        search->refusal = pool_printf(search->pool, "%s: %s", node, answer.reason);
+    }
+    return 0;
+}
+
+/* Asks, best first, at most `limit` of the nodes that are expected to answer with `prospect`. */
+static int canvass(struct search *search, enum place_action prospect, size_t limit,
+                   const struct place_request *request, struct error *err)
+{
+    FOR_EACH(candidate, search->candidates) {
+        if (limit == 0 || search->grants.count == search->wanted ||
+            clock_now_ms() >= search->end_ms)
+            break;
+        if (candidate->settled || candidate->prospect.action != prospect)
+            continue;
+        int result = approach(search, candidate, request, err);
+        if (result < 0)
+            return result;
+        limit -= !candidate->settled;
+    }
+    return 0;
+}
+
+static int find_grants(struct search *search, const struct place_request *request,
+                       struct error *err)
+{
+    struct place_request for_worker = *request;
+    for_worker.only_use = true;
+    int result = canvass(search, PLACE_USE, SIZE_MAX, &for_worker, err);
+    if (result < 0 || search->grants.count == search->wanted)
+        return result;
+    rank_for_spawn(search, *request);
+    result = canvass(search, PLACE_SPAWN, SIZE_MAX, request, err);
+    /* An offer is up to a second old, and room may have come since. */
+    return result < 0 ? result : canvass(search, PLACE_WAIT, LONG_SHOTS, request, err);
+}
+
+static const char *reason_to_wait(const struct search *search)
+{
+    struct pool *pool = search->pool;
+    size_t known = search->candidates.count;
+    if (known == 0)
+        return "no agent is reporting to the fleet";
+    if (known < search->wanted)
+        return pool_printf(pool, "%zu nodes are needed, and the fleet has %zu", search->wanted,
+                           known);
+    const char *finding =
+        clock_now_ms() >= search->end_ms ? "time ran out before enough nodes had answered"
+        : search->wanted > 1
+            ? pool_printf(pool, "%zu nodes are needed, and %zu of %zu can take this now",
+                          search->wanted, search->grants.count, known)
+            : pool_printf(pool, "no node of %zu can take this now", known);
+    return search->refusal ? pool_printf(pool, "%s (%s)", finding, search->refusal) : finding;
+}
+
+int bus_place(struct bus *bus, const struct place_request *request, size_t node_count,
+              struct pool *pool, struct placement *answer, placement_list *grants,
+              struct error *err)
+{
+    AUTO_JSON json_t *board = NULL;
+    int result = bus_read_board(bus, OFFER_KEY, message_decode_offer, &board, err);
+    if (result < 0)
+        return result;
+
+    struct place_request wish = *request;
+    if (node_count > 0)
+        wish.model = NULL;
+    struct search search = {.bus = bus, .pool = pool, .id = message_new_id(pool)};
+    search.wanted = MAX(node_count, 1);
+    search.end_ms = clock_now_ms() + SEARCH_LIMIT_MS;
+    enlist(&search, board, &wish);
+    if (search.candidates.count >= search.wanted)
+        result = find_grants(&search, &wish, err);
+
+    if (search.grants.count == search.wanted) {
+        *answer = search.grants.items[0];
+        *grants = search.grants;
+        return 0;
+    }
+    FOR_EACH(grant, search.grants)
+        release(&search, grant->node);
+    *answer = (struct placement){.action = PLACE_WAIT, .reason = reason_to_wait(&search)};
+    *grants = (placement_list){0};
+    return result < 0 ? result : bus_flush(bus, err);
+}

@@ -1,0 +1,13 @@
+/* Placing work somewhere in a fleet. Offers say whom to ask first; only an agent's answer counts.
+ */
+#pragma once
+
+#include "fleet/bus.h"
+
+/*
+ * With `node_count` 0, one worker or one node's GPUs; else GPUs on that many nodes, or on none.
+ * `answer` is the first grant, or a `wait`.
+ */
+int bus_place(struct bus *bus, const struct place_request *request, size_t node_count,
+              struct pool *pool, struct placement *answer, placement_list *grants,
+              struct error *err);

@@ -1,0 +1,196 @@
+#include "fleet/message.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "fleet/offer.h"
+#include "view/placement.h"
+#include "view/status.h"
+#include "view/workers.h"
+
+#define ID_LIMIT 64
+#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
+#define NAME_LETTERS ID_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_."
+
+static bool is_word(const char *text, const char *letters, size_t limit)
+{
+    size_t length = text ? strspn(text, letters) : 0;
+    return length > 0 && length <= limit && text[length] == '\0';
+}
+
+bool message_is_node_name(const char *text)
+{
+    return is_word(text, NAME_LETTERS, NODE_NAME_LIMIT) && text[0] != '.' &&
+           !text_ends_with(text, ".") && !strstr(text, "..");
+}
+
+/* Scripts pass an address to ssh or curl, which must not take it for an option. */
+bool message_is_address(const char *text)
+{
+    return is_word(text, NAME_LETTERS ":[]%", NODE_NAME_LIMIT) && text[0] != '-';
+}
+
+const char *message_new_id(struct pool *pool)
+{
+    uint64_t bits = 0;
+    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
+        abort();
+    return pool_printf(pool, "%016" PRIx64, bits);
+}
+
+/* Takes over the document. */
+static const char *encode(struct pool *pool, json_t *document)
+{
+    AUTO_FREE char *line = json_line(document);
+    json_decref(document);
+    return pool_strdup(pool, line);
+}
+
+static int decode(struct bytes bytes, size_t limit, json_t **out, struct error *err)
+{
+    if (bytes.size > limit)
+        return error_say(err, EMSGSIZE, "it is larger than %s", size_text((int64_t)limit).text);
+    AUTO_JSON json_t *document = json_loadb(bytes.data, bytes.size, 0, NULL);
+    if (!json_is_object(document))
+        return error_say(err, EBADMSG, "it is malformed: not a JSON object");
+    json_int_t schema = json_integer_value(json_object_get(document, "schema"));
+    if (schema > JSON_SCHEMA)
+        return error_say(err, EPROTO, "its schema is %lld, from a newer gpuherd", schema);
+    if (schema != JSON_SCHEMA)
+        return error_say(err, EBADMSG, "it is malformed: it has no schema");
+    *out = json_incref(document);
+    return 0;
+}
+
+static json_t *signed_by(struct identity self, json_t *document)
+{
+    json_object_set_new(document, "node", json_text(self.node));
+    json_object_set_new(document, "address", json_text(self.address));
+    return document;
+}
+
+const char *message_encode_offer(struct pool *pool, struct identity self,
+                                 const struct snapshot *snapshot, const struct records *records,
+                                 const worker_list *workers)
+{
+    json_t *offer = must_have(json_loads(offer_encode(pool, snapshot, records, workers), 0, NULL));
+    return encode(pool, signed_by(self, offer));
+}
+
+const char *message_encode_node(struct pool *pool, struct identity self,
+                                const struct snapshot *snapshot, const worker_list *workers)
+{
+    json_t *document = signed_by(self, json_document());
+    json_object_set_new(document, "status", status_json(snapshot));
+    json_object_set_new(document, "workers", workers_json(workers, self.node));
+    return encode(pool, document);
+}
+
+static int decode_heartbeat(struct bytes bytes, size_t limit, const char *node, json_t **out,
+                            struct error *err)
+{
+    AUTO_JSON json_t *document = NULL;
+    int result = decode(bytes, limit, &document, err);
+    if (result < 0)
+        return result;
+    if (!message_is_node_name(node) ||
+        !text_equal(json_string_value(json_object_get(document, "node")), node))
+        return error_say(err, EBADMSG, "it is malformed: it does not name the node of its key");
+    if (!message_is_address(json_string_value(json_object_get(document, "address"))))
+        return error_say(err, EBADMSG, "it is malformed: its address is no host's");
+    *out = json_incref(document);
+    return 0;
+}
+
+int message_decode_offer(struct bytes bytes, const char *node, json_t **out, struct error *err)
+{
+    return decode_heartbeat(bytes, SMALL_MESSAGE_LIMIT, node, out, err);
+}
+
+static bool holds_objects(const json_t *array)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (!json_is_object(json_array_get(array, i)))
+            return false;
+    return json_is_array(array);
+}
+
+int message_decode_node(struct bytes bytes, const char *node, json_t **out, struct error *err)
+{
+    AUTO_JSON json_t *document = NULL;
+    int result = decode_heartbeat(bytes, NODE_MESSAGE_LIMIT, node, &document, err);
+    if (result < 0)
+        return result;
+    json_t *status = json_object_get(document, "status");
+    json_t *workers = json_object_get(document, "workers");
+    if (!holds_objects(json_object_get(status, "gpus")) || !holds_objects(workers))
+        return error_say(err, EBADMSG, "it is malformed: it does not list GPUs and workers");
+
+    /* The parts are shown without the whole, and none may pass for another node's. */
+    json_t *name = json_object_get(document, "node");
+    json_object_set(status, "node", name);
+    json_object_set(status, "address", json_object_get(document, "address"));
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        json_object_set(json_array_get(workers, i), "node", name);
+    *out = json_incref(document);
+    return 0;
+}
+
+const char *message_encode_request(struct pool *pool, const char *id,
+                                   const struct place_request *request)
+{
+    json_t *document = json_document();
+    json_object_set_new(document, "id", json_text(id));
+    if (request) {
+        AUTO_JSON json_t *wish = place_request_json(request);
+        json_object_update(document, wish);
+    }
+    return encode(pool, document);
+}
+
+int message_decode_request(struct pool *pool, struct bytes bytes, const char **id,
+                           struct place_request *request, struct error *err)
+{
+    AUTO_JSON json_t *document = NULL;
+    int result = decode(bytes, SMALL_MESSAGE_LIMIT, &document, err);
+    if (result < 0)
+        return result;
+    *id = json_get_text(pool, document, "id");
+    if (!is_word(*id, ID_LETTERS, ID_LIMIT))
+        return error_say(err, EBADMSG,
+                         "it is malformed: its id is not 1 to %d lower-case letters and digits",
+                         ID_LIMIT);
+    if (request && !place_request_from_json(pool, document, request))
+        return error_say(err, EBADMSG, "it is malformed: a field is wrong or past its limit");
+    return 0;
+}
+
+const char *message_encode_answer(struct pool *pool, const struct placement *placement)
+{
+    return encode(pool, placement_json(placement));
+}
+
+const char *message_encode_outcome(struct pool *pool, const char *failure)
+{
+    json_t *document = json_document();
+    json_object_set_new(document, "error", json_text(failure));
+    return encode(pool, document);
+}
+
+int message_decode_answer(struct pool *pool, struct bytes bytes, struct placement *out,
+                          struct error *err)
+{
+    AUTO_JSON json_t *document = NULL;
+    int result = decode(bytes, SMALL_MESSAGE_LIMIT, &document, err);
+    if (result < 0)
+        return error_wrap(err, result, "its answer cannot be read");
+    const char *failure = json_get_text(pool, document, "error");
+    if (failure)
+        return error_say(err, EREMOTEIO, "%s", failure);
+    if (!placement_from_json(pool, document, out))
+        return error_say(err, EBADMSG, "its answer is malformed");
+    return 0;
+}

@@ -1,0 +1,54 @@
+/* What travels between the machines of a fleet. Whatever is decoded may have come from anybody. */
+#pragma once
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/units.h"
+#include "types/placement.h"
+#include "types/snapshot.h"
+
+#define NODE_NAME_LIMIT 253 /* as of a host name */
+#define NODE_MESSAGE_LIMIT MIB
+#define SMALL_MESSAGE_LIMIT (64 * KIB)
+
+struct bytes {
+    const char *data;
+    size_t size;
+};
+
+/* Who an agent is. The name becomes part of subjects and keys. */
+struct identity {
+    const char *node, *address;
+};
+
+bool message_is_node_name(const char *text);
+bool message_is_address(const char *text);
+
+/* Unique across machines, and fit to name a lease. */
+NEVER_NULL const char *message_new_id(struct pool *pool);
+
+/* The two heartbeats: the small offer that `place` reads, and the whole node. */
+NEVER_NULL const char *message_encode_offer(struct pool *pool, struct identity self,
+                                            const struct snapshot *snapshot,
+                                            const struct records *records,
+                                            const worker_list *workers);
+NEVER_NULL const char *message_encode_node(struct pool *pool, struct identity self,
+                                           const struct snapshot *snapshot,
+                                           const worker_list *workers);
+
+/* `node` is from the key, which alone the server vouches for. The caller owns the document. */
+typedef int heartbeat_decoder(struct bytes bytes, const char *node, json_t **out,
+                              struct error *err);
+heartbeat_decoder message_decode_offer, message_decode_node;
+
+/* A request for a place, or with NULL a message that is only an ID. */
+NEVER_NULL const char *message_encode_request(struct pool *pool, const char *id,
+                                              const struct place_request *request);
+int message_decode_request(struct pool *pool, struct bytes bytes, const char **id,
+                           struct place_request *request, struct error *err);
+
+/* An agent's answer. Decoding one that tells of a failure fails with its words. */
+NEVER_NULL const char *message_encode_answer(struct pool *pool, const struct placement *placement);
+NEVER_NULL const char *message_encode_outcome(struct pool *pool, const char *failure);
+int message_decode_answer(struct pool *pool, struct bytes bytes, struct placement *out,
+                          struct error *err);
