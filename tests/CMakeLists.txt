@@ -1,6 +1,7 @@
 add_subdirectory(sim)
 add_subdirectory(workloads)
 add_subdirectory(net)
+add_subdirectory(node)
 add_subdirectory(hardware)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt)
     add_subdirectory(unit)

@@ -79,23 +79,39 @@ static struct landmarks find_landmarks(const struct round *round)
     return landmarks;
 }
 
-static bool is_a_root(void *census, pid_t pid)
+static bool is_guest(void *owner, pid_t pid)
 {
-    return pids_contain(&((const struct census *)census)->roots, pid);
+    struct gauge *gauge = owner;
+    if (!pids_contain(gauge->roots, pid))
+        return false;
+    *LIST_ADD(&gauge->guest_pool, gauge->guests) = pid;
+    return true;
+}
+
+/* A member has become a worker of its own, or such a one has left its parent all its past. */
+static bool guests_have_changed(const struct census *census, const struct gauge *gauge)
+{
+    FOR_EACH(root, census->roots)
+        if (*root != gauge->tree.root && tree_contains(&gauge->tree, *root))
+            return true;
+    FOR_EACH(guest, gauge->guests)
+        if (!census_find(census, *guest))
+            return true;
+    return false;
 }
 
 /* Once it is known, a tree is told of new processes: asking every thread for children is dear. */
 static void follow_tree(struct census *census, struct gauge *gauge, const stat_list *newcomers)
 {
     struct tree *tree = &gauge->tree;
-    FOR_EACH(root, census->roots)
-        if (*root != tree->root && tree_contains(tree, *root))
-            gauge_restart(gauge);
+    if (guests_have_changed(census, gauge))
+        gauge_restart(gauge);
     tree->is_told = gauge->has_baseline;
     if (!gauge->has_baseline) {
         tree_add(tree, tree->root);
-        tree->owner = census;
-        tree->is_stranger = is_a_root;
+        gauge->roots = &census->roots;
+        tree->owner = gauge;
+        tree->is_stranger = is_guest;
     }
     FOR_EACH(stat, *newcomers)
         if (tree_contains(tree, stat->parent))

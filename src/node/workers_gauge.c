@@ -23,6 +23,7 @@ struct gauge *gauge_create(pid_t root, const char *path)
 void gauge_destroy(struct gauge *gauge)
 {
     tree_close(&gauge->tree);
+    pool_clear(&gauge->guest_pool);
     pool_clear(&gauge->pool);
     free(gauge->path);
     free(gauge);
@@ -33,6 +34,8 @@ void gauge_restart(struct gauge *gauge)
     tree_close(&gauge->tree);
     tree_start(&gauge->tree, proc_root(), gauge->tree.root);
     gauge->has_baseline = false;
+    pool_clear(&gauge->guest_pool);
+    gauge->guests = (pid_list){0};
 }
 
 /* A counter that has fallen belongs to a new cgroup of the same name. */

@@ -12,7 +12,10 @@ struct gauge {
     bool seen;  /* by this read */
 
     struct tree tree;
-    bool has_baseline; /* the tree has been read before */
+    bool has_baseline;     /* the tree has been read before */
+    const pid_list *roots; /* of all workers */
+    struct pool guest_pool;
+    pid_list guests; /* the roots among its processes' children */
     struct cgroup_counters counters;
     int64_t read_us;
     size_t process_count;
