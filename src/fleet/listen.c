@@ -2,11 +2,13 @@
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <event2/event.h>
 #include <event2/http.h>
 #include <event2/listener.h>
 #include <netdb.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/log.h"
@@ -22,11 +24,19 @@
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define METRICS_TEXT "text/plain; version=0.0.4; charset=utf-8"
 
+/* evhttp closes a socket without telling, and its number may then be another file's. */
+struct client {
+    int fd;
+    ino_t inode;
+};
+
 struct listener {
     struct evhttp *http;
     const struct agent_view *view;
-    struct bufferevent *connections[CONNECTION_LIMIT]; /* a ring of the latest, open or not */
+    struct client clients[CONNECTION_LIMIT]; /* a ring of the latest, open or not */
     size_t oldest;
+    struct bufferevent *newcomer; /* not in the ring yet, or NULL */
+    struct event *admission;
 };
 
 static const char *reading_trouble(const struct agent_view *view)
@@ -91,32 +101,46 @@ static void on_request(struct evhttp_request *request, void *context)
     evhttp_send_reply(request, status, NULL, NULL);
 }
 
-static void drop_connection(struct bufferevent *connection)
+static ino_t socket_inode(int fd)
 {
-    if (!connection)
-        return;
-    /* evhttp clears the callbacks when it closes the socket, whose number is then not ours. */
-    bufferevent_event_cb still_open = NULL;
-    bufferevent_getcb(connection, NULL, NULL, &still_open, NULL);
-    if (still_open)
-        shutdown(bufferevent_getfd(connection), SHUT_RDWR);
-    bufferevent_decref(connection);
+    struct stat file;
+    return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
 /*
  * evhttp sets no limit on connections, and enough of them would leave no descriptor for reading the
  * machine. The oldest makes way, so that clients that linger cannot lock a scraper out.
  */
+static void admit_newcomer(struct listener *listener)
+{
+    if (!listener->newcomer)
+        return;
+    struct client *slot = &listener->clients[listener->oldest];
+    if (slot->inode && socket_inode(slot->fd) == slot->inode)
+        shutdown(slot->fd, SHUT_RDWR);
+    int fd = bufferevent_getfd(listener->newcomer);
+    *slot = (struct client){fd, socket_inode(fd)};
+    listener->oldest = (listener->oldest + 1) % CONNECTION_LIMIT;
+    bufferevent_decref(listener->newcomer);
+    listener->newcomer = NULL;
+}
+
+static void on_admission(evutil_socket_t fd, short what, void *listener)
+{
+    (void)fd, (void)what;
+    admit_newcomer(listener);
+}
+
+/* The connection gets its socket only after this, so it is admitted later in the loop's turn. */
 static struct bufferevent *on_connection(struct event_base *loop, void *context)
 {
     struct listener *listener = context;
-    struct bufferevent *connection = must_have(bufferevent_socket_new(loop, -1, 0));
-    bufferevent_setwatermark(connection, EV_READ, 0, 2 * REQUEST_LIMIT);
-    bufferevent_incref(connection);
-    drop_connection(listener->connections[listener->oldest]);
-    listener->connections[listener->oldest] = connection;
-    listener->oldest = (listener->oldest + 1) % CONNECTION_LIMIT;
-    return connection;
+    admit_newcomer(listener);
+    listener->newcomer = must_have(bufferevent_socket_new(loop, -1, 0));
+    bufferevent_incref(listener->newcomer);
+    bufferevent_setwatermark(listener->newcomer, EV_READ, 0, 2 * REQUEST_LIMIT);
+    event_active(listener->admission, 0, 0);
+    return listener->newcomer;
 }
 
 static int resolve(const char *address, struct addrinfo **out, struct error *err)
@@ -177,6 +201,7 @@ int listen_open(struct event_base *loop, const char *address, const struct agent
     struct listener *listener = must_have(calloc(1, sizeof *listener));
     struct evhttp *http = must_have(evhttp_new(loop));
     *listener = (struct listener){.http = http, .view = view};
+    listener->admission = must_have(event_new(loop, -1, 0, on_admission, listener));
     evhttp_set_max_headers_size(http, REQUEST_LIMIT);
     evhttp_set_max_body_size(http, REQUEST_LIMIT);
     evhttp_set_timeout(http, SILENCE_LIMIT_SECS);
@@ -194,8 +219,8 @@ void listen_close(struct listener *listener)
 {
     if (!listener)
         return;
+    admit_newcomer(listener);
+    event_free(listener->admission);
     evhttp_free(listener->http);
-    for (size_t i = 0; i < CONNECTION_LIMIT; i++)
-        drop_connection(listener->connections[i]);
     free(listener);
 }
