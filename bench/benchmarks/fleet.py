@@ -1,0 +1,81 @@
+"""`gpuherd place --fleet` among 100 to 10,000 nodes, against only receiving their offers."""
+
+import json
+import re
+import time
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+from bench.measure import PROGRAMS, Figure, median_ms, race
+from bench.tracking import cpu_ms
+from harness import Machine, Process, wait_until
+from harness.fleet import Fleet
+
+ROUNDS = {100: 100, 1000: 100, 10_000: 20}  # by the number of nodes
+TARGET_MS = {1000: 100}
+GPUS = 8
+SPAN_SECS = 5
+REAL, SYNTHETIC = "origin", "n#####"
+
+
+def start_real_node(fleet: Fleet) -> list[str]:
+    """Returns its offer and snapshot, changed so that only this node has the wanted model."""
+    node = fleet.add(REAL, GPUS)
+    for gpu in range(GPUS):
+        node.serve(f"/models/wanted-{gpu // 2}-70b-instruct-q4_k_m.gguf", gpu, 8000 + gpu)
+    fleet.start()
+    fleet.wait_for_idle_workers(GPUS)
+    client = fleet.client()
+    documents = [client.get(f"{kind}.{REAL}") for kind in ("offer", "node")]
+    texts = [json.dumps(document, separators=(",", ":")) for document in documents]
+    return [text.replace(REAL, SYNTHETIC).replace("wanted", "others") for text in texts]
+
+
+def resident_mib(process: Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
+
+
+def server_costs(fleet: Fleet, publisher: Process, scene: str) -> Iterator[Figure]:
+    server = fleet.server.process
+    before_ms, before_rounds = cpu_ms(server), publisher.stdout.count("\n")
+    time.sleep(SPAN_SECS)
+    remark = f"{publisher.stdout.count('round') - before_rounds} heartbeats each in {SPAN_SECS} s"
+    used_pct = (cpu_ms(server) - before_ms) / SPAN_SECS / 10
+    yield Figure(f"{scene}: server's share of a core", used_pct, "%", remark=remark)
+    yield Figure(f"{scene}: server's resident size", resident_mib(server), "MiB")
+
+
+def measure_size(fleet: Fleet, size: int, documents: list[str]) -> Generator[Figure, None, float]:
+    scene, port = f"{size} nodes", fleet.server.port
+    publisher = fleet.desk.start(PROGRAMS / "heartbeats", port, size - 1, *documents)
+    client = fleet.client()
+
+    def key_count() -> int:
+        return int(client.request("$JS.API.STREAM.INFO.KV_gpuherd", b"")["state"]["messages"])
+
+    wait_until(lambda: publisher.stdout.count("\n") >= 2 and key_count() == 2 * size, scene)
+    yield from server_costs(fleet, publisher, scene)
+
+    model = "wanted-0-70b-instruct-q4_k_m.gguf"
+    flags = ("--fleet", fleet.url, "--model", model, "--share", "--hold", "10ms")
+    assert fleet.place(*flags)["action"] == "use"
+    commands = (PROGRAMS / "floor_place", port), (fleet.desk.gpuherd, "place", *flags)
+    floor_ms, place_ms = race(fleet.desk, ROUNDS[size], *commands)
+    assert key_count() == 2 * size, "nodes expired during the measurement"
+    publisher.close()
+    place = median_ms(f"{scene}: gpuherd place", place_ms, TARGET_MS.get(size))
+    yield from (median_ms(f"{scene}: receiving the offers", floor_ms), place)
+    return place.value
+
+
+def measure(machine: Machine) -> Iterator[Figure]:
+    with Fleet(machine) as fleet:
+        documents = start_real_node(fleet)
+        for kind, text in zip(("offer", "snapshot"), documents, strict=True):
+            yield Figure(f"a node's {kind}", len(text) / 1024, "KiB")
+        ms_per_node = {}
+        for size in ROUNDS:
+            ms_per_node[size] = (yield from measure_size(fleet, size, documents)) / size
+    growth = ms_per_node[10_000] / ms_per_node[1000]
+    yield Figure("each of 10000 nodes to each of 1000", growth, "x", at_most=1)

@@ -1,0 +1,34 @@
+/* floor_place PORT
+ *
+ * The least that `place --fleet` must do: receive every node's offer. It parses none of them, and
+ * asks no agent. */
+
+#include "wire.h"
+
+#include <string.h>
+#include <unistd.h>
+
+int main(int argc, char **argv)
+{
+    static char buffer[1 << 18], line[1 << 17];
+    char request[256];
+    if (argc != 2)
+        errx(2, "usage: floor_place PORT");
+    int fd = wire_connect(argv[1]);
+    int size = snprintf(request, sizeof request,
+                        "{\"stream_name\":\"KV_gpuherd\",\"config\":{\"ack_policy\":\"none\","
+                        "\"deliver_subject\":\"floor.%d\",\"inactive_threshold\":100000000,"
+                        "\"filter_subject\":\"$KV.gpuherd.offer.>\"}}",
+                        getpid());
+    dprintf(fd, "SUB floor.%d 1\r\nPUB $JS.API.CONSUMER.CREATE.KV_gpuherd unheard %d\r\n%s\r\n",
+            getpid(), size, request);
+
+    FILE *server = fdopen(fd, "r");
+    if (!server || setvbuf(server, buffer, _IOFBF, sizeof buffer) != 0)
+        err(1, "buffer the connection");
+    /* A message's reply subject ends with the number of those still to come. */
+    while (fgets(line, sizeof line, server))
+        if (strncmp(line, "MSG ", 4) == 0 && strstr(line, ".0 "))
+            return fclose(server);
+    errx(1, "the server hung up");
+}
