@@ -1,0 +1,95 @@
+"""The agent's memory and CPU time: 8 GPUs, 32 workers and 2,000 other processes."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+from bench.benchmarks.track_memory import memory_kib
+from bench.measure import Figure
+from bench.tracking import cpu_ms, start_job
+from harness import Machine
+from harness.metrics import Listener
+from harness.nats import NatsClient, NatsServer
+
+GPUS, WORKERS, STRANGERS = 8, 32, 2000
+SPAN_SECS, SCRAPE_SECS = 30, 5
+SOAK_INTERVAL, SOAK_SCRAPE_SECS, SOAK_WARM_UP_SECS, SOAK_SECS = "10ms", 0.02, 10, 40
+
+
+def start_worker(machine: Machine, number: int) -> None:
+    """A server with a child that holds the GPU."""
+    command = ("vllm", "serve", f"lab/model-{number}", "--port", 8000 + number)
+    _, engine = machine.pretend(*command, children=["VLLM::EngineCore"])
+    machine.sim.attach(engine, number % GPUS, memory="8G", util=20 * (number % 2))
+
+
+def start_agent(machine: Machine, server: NatsServer, *flags: object) -> Listener:
+    agent = machine.spawn("agent", "--fleet", server.url, "--node", "n", "--listen", 0, *flags)
+    listener = Listener(agent)
+    listener.wait_for_health(200)
+    listener.page_with("worker_cpu_cores")
+    return listener
+
+
+def scrape_for(listener: Listener, span_secs: float, pause_secs: float) -> int:
+    """Returns the number of scrapes."""
+    end = time.monotonic() + span_secs
+    count = 0
+    while time.monotonic() < end:
+        assert listener.ask("/metrics").text.count('\ngpuherd_workers{user="') >= WORKERS
+        count += 1
+        time.sleep(pause_secs)
+    return count
+
+
+def resident(label: str, listener: Listener) -> Figure:
+    pid = listener.agent.pid
+    remark = f"{memory_kib(pid, 'Anonymous') / 1024:.2f} MiB of it anonymous"
+    return Figure(label, memory_kib(pid, "Rss") / 1024, "MiB", 12, remark)
+
+
+def at_work(machine: Machine, server: NatsServer) -> Iterator[Figure]:
+    listener = start_agent(machine, server)
+    start_secs, start_ms = time.monotonic(), cpu_ms(listener.agent)
+    scrape_for(listener, SPAN_SECS, SCRAPE_SECS)
+    ms_a_second = (cpu_ms(listener.agent) - start_ms) / (time.monotonic() - start_secs)
+    with contextlib.closing(NatsClient(server)) as client:
+        assert len(client.get("node.n")["workers"]) >= WORKERS
+    yield Figure("share of a core", ms_a_second / 10, "%", 1, f"{ms_a_second:.2f} ms a second")
+    yield resident("resident", listener)
+    listener.agent.close()
+
+
+def belongings(pid: int) -> dict[str, int]:
+    """The least of several looks, as a reading that is under way holds more."""
+    looks = []
+    for _ in range(50):
+        folders = (os.listdir(f"/proc/{pid}/{name}") for name in ("fd", "task"))
+        looks.append((memory_kib(pid, "Anonymous"), *map(len, folders)))
+        time.sleep(0.01)
+    least = map(min, zip(*looks, strict=True))
+    return dict(zip(("memory", "descriptors", "threads"), least, strict=True))
+
+
+def soak(machine: Machine, server: NatsServer) -> Iterator[Figure]:
+    listener = start_agent(machine, server, "-i", SOAK_INTERVAL)
+    scrape_for(listener, SOAK_WARM_UP_SECS, SOAK_SCRAPE_SECS)
+    before = belongings(listener.agent.pid)
+    scrapes = scrape_for(listener, SOAK_SECS, SOAK_SCRAPE_SECS)
+    after = belongings(listener.agent.pid)
+    yield resident(f"resident after a soak of {scrapes:,} scrapes", listener)
+    for name, count in before.items():
+        unit, slack = ("KiB", 256) if name == "memory" else ("", 0)
+        yield Figure(f"growth in {name}", after[name] - count, unit, slack, f"from {count}")
+
+
+def measure(machine: Machine) -> Iterator[Figure]:
+    machine.sim.add_gpus(GPUS)
+    start_job(machine, "crowd", STRANGERS, 0)
+    for number in range(WORKERS):
+        start_worker(machine, number)
+    server = NatsServer(machine)
+    server.start()
+    yield from at_work(machine, server)
+    yield from soak(machine, server)
