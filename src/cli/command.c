@@ -7,10 +7,23 @@
 #include "cli/suggest.h"
 #include "sys/program.h"
 
+/* In the order of --help. */
+/* clang-format off */
 const struct command *const commands[] = {
-    &status_command,  &run_command,     &track_command, &report_command, &borrow_command,
-    &reclaim_command, &workers_command, &place_command, &agent_command,  NULL,
+    &status_command,
+    &run_command,
+    &reserve_command,
+    &release_command,
+    &track_command,
+    &report_command,
+    &borrow_command,
+    &reclaim_command,
+    &workers_command,
+    &place_command,
+    &agent_command,
+    NULL,
 };
+/* clang-format on */
 
 const struct command *command_find(const char *name)
 {

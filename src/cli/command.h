@@ -47,6 +47,8 @@ struct command {
 
 extern const struct command status_command;
 extern const struct command run_command;
+extern const struct command reserve_command;
+extern const struct command release_command;
 extern const struct command track_command;
 extern const struct command report_command;
 extern const struct command borrow_command;

@@ -6,6 +6,7 @@
 #include "sys/program.h"
 
 static const struct option_spec options[] = {
+    {"pin", .help = "Bind the command to the CPUs that are near its GPUs"},
     {"lease", 0, OPTION_TEXT, "ID", .help = "Take over the GPUs that `gpuherd place` has leased"},
     {"dry-run", .help = "Say what would be picked and why, and run nothing"},
     {"json", .help = "With --dry-run or --status, print JSON"},
@@ -50,10 +51,13 @@ static int run_main(const struct args *args)
     if (wish_from_args(args, &wish, &err) < 0)
         return command_misused(args->command, &err);
     wish.lease = args_text(args, "lease");
+    wish.pin = args_flag(args, "pin");
+    wish.ntfy =
+        (struct ntfy_target){args_text(args, "ntfy"), args_text(args, "ntfy-token-file"), NULL};
     wish.wait &= !wish.lease;
     if (args_flag(args, "dry-run"))
         return acquire_dry_run(&wish, args_flag(args, "json"));
-    if (check_usage(args, &err) < 0)
+    if (check_usage(args, &err) < 0 || (wish.ntfy.url && ntfy_check(&wish.ntfy, &err) < 0))
         return command_misused(args->command, &err);
 
     /* Nobody should wait for hours to learn of a typing error. */
@@ -75,7 +79,7 @@ const struct command run_command = {
     .name = "run",
     .usage = "[options] [--] COMMAND...",
     .summary = "Run a command on GPUs that fit, or queue it",
-    .options = {selection_options, options, driver_options},
+    .options = {selection_options, options, ntfy_options, driver_options},
     .operands = OPERANDS_COMMAND,
     .main = run_main,
 };

@@ -5,6 +5,7 @@
 #include "base/deadline.h"
 #include "base/units.h"
 #include "gpu/vendor.h"
+#include "sys/pci.h"
 
 static const struct gpu_vendor *const vendors[] = {&nvml_vendor};
 
@@ -61,6 +62,9 @@ static void read_vendors(void *state, void *message)
         if (ends->sessions[i])
             vendors[i]->read(ends->sessions[i], request->details, &ends->latest_read,
                              &request->gpus);
+    FOR_EACH(gpu, request->gpus)
+        if (gpu->pci_address && (request->details & GPU_LOCATION))
+            gpu->numa_node = pci_numa_node(gpu->pci_address);
 }
 
 static void close_vendors(void *state)
@@ -118,6 +122,7 @@ static struct gpu copy_gpu(struct pool *pool, const struct gpu *gpu, int index)
     copy.uuid = copy_text(pool, gpu->uuid);
     copy.name = copy_text(pool, gpu->name);
     copy.error = copy_text(pool, gpu->error);
+    copy.pci_address = copy_text(pool, gpu->pci_address);
     memset(&copy.processes, 0, sizeof copy.processes);
     FOR_EACH(process, gpu->processes)
         *LIST_ADD(pool, copy.processes) = *process;

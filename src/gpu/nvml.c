@@ -129,6 +129,14 @@ static void read_name(const struct visit *visit)
     visit->gpu->name = *device->name ? device->name : NULL;
 }
 
+static void read_location(const struct visit *visit)
+{
+    struct nvml_pci_info pci = {0};
+    if (NVML_TRY(visit->library->pci_info, visit->device->handle, &pci) == NVML_OK)
+        visit->gpu->pci_address =
+            pool_printf(visit->pool, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
+}
+
 static bool is_mig_parent(const struct visit *visit)
 {
     unsigned current = 0, pending = 0;
@@ -235,6 +243,8 @@ static void read_device(const struct visit *visit, unsigned details)
 {
     if (details & GPU_NAME)
         read_name(visit);
+    if (details & GPU_LOCATION)
+        read_location(visit);
     if (details & GPU_SENSORS)
         read_sensors(visit);
     if (is_mig_parent(visit)) {

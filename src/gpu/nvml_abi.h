@@ -45,6 +45,12 @@ struct nvml_memory_v2 {
     uint64_t total, reserved, free, used;
 };
 
+struct nvml_pci_info {
+    char legacy_bus_id[16];
+    uint32_t domain, bus, device, device_id, subsystem_id;
+    char bus_id[32];
+};
+
 struct nvml_utilization {
     uint32_t gpu, memory;
 };

@@ -23,6 +23,7 @@ static const struct symbol {
     {"nvmlSystemGetDriverVersion", SLOT(driver_version), false},
     {"nvmlDeviceGetName", SLOT(name), false},
     {"nvmlDeviceGetMemoryInfo_v2", SLOT(memory_v2), false},
+    {"nvmlDeviceGetPciInfo_v3", SLOT(pci_info), false},
     {"nvmlDeviceGetComputeMode", SLOT(compute_mode), false},
     {"nvmlDeviceGetMigMode", SLOT(mig_mode), false},
     {"nvmlDeviceGetUtilizationRates", SLOT(utilization), false},

@@ -27,6 +27,7 @@ struct nvml_library {
     int (*driver_version)(char *, unsigned size);
     int (*name)(nvml_handle, char *, unsigned size);
     int (*memory_v2)(nvml_handle, struct nvml_memory_v2 *);
+    int (*pci_info)(nvml_handle, struct nvml_pci_info *);
     int (*compute_mode)(nvml_handle, unsigned *);
     int (*mig_mode)(nvml_handle, unsigned *current, unsigned *pending);
     int (*utilization)(nvml_handle, struct nvml_utilization *);

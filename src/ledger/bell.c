@@ -91,10 +91,11 @@ bool bell_wait(int bell, const record_refs *watched, int64_t deadline_ms)
 
     record_refs unfollowed = {0};
     bool woken = false;
+    int64_t expiry_ms = NO_DEADLINE;
     FOR_EACH(ref, *watched) {
         const struct record *record = *ref;
         if (record->expires_us)
-            deadline_ms = MIN(deadline_ms, record->expires_us / 1000 + 1);
+            expiry_ms = MIN(expiry_ms, record->expires_us / 1000 + 1);
         if (!record->pid)
             continue;
         int pidfd = record->foreign || count > PIDFD_LIMIT ? -1 : proc_open_pidfd(record->pid);
@@ -105,13 +106,13 @@ bool bell_wait(int bell, const record_refs *watched, int64_t deadline_ms)
             *LIST_ADD(&pool, unfollowed) = record;
     }
 
-    for (int left_ms; !woken && (left_ms = clock_ms_until(deadline_ms)) > 0;) {
+    for (int left_ms; !woken && (left_ms = clock_ms_until(MIN(deadline_ms, expiry_ms))) > 0;) {
         int timeout_ms = unfollowed.count > 0 ? MIN(left_ms, RECHECK_MS) : left_ms;
         woken = poll(fds, count, timeout_ms) > 0 || any_has_ended(&unfollowed);
     }
     while (count > 1)
         close(fds[--count].fd);
-    return woken;
+    return woken || clock_now_ms() >= expiry_ms;
 }
 
 record_refs bell_evict(struct pool *pool, const record_refs *borrowers, int64_t deadline_ms)

@@ -19,18 +19,16 @@ struct ntfy {
     int socket;
 };
 
-/* Removes the variables, so that nothing started later inherits them. */
-static const char *take_token_from_environment(struct pool *pool)
+static const char *const token_variables[] = {"GPUHERD_NTFY_TOKEN", "NTFY_TOKEN"};
+
+static const char *token_from_environment(void)
 {
-    static const char *const names[] = {"GPUHERD_NTFY_TOKEN", "NTFY_TOKEN"};
-    const char *token = NULL;
-    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-        const char *value = getenv(names[i]);
-        if (!token && value && *value)
-            token = pool_strdup(pool, value);
-        unsetenv(names[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(token_variables); i++) {
+        const char *value = getenv(token_variables[i]);
+        if (value && *value)
+            return value;
     }
-    return token;
+    return NULL;
 }
 
 static int read_token_file(struct pool *pool, const char *path, const char **token,
@@ -67,7 +65,7 @@ static int resolve_target(const struct ntfy_target *target, struct target_packet
                           struct error *err)
 {
     AUTO_POOL struct pool pool = {0};
-    const char *token = take_token_from_environment(&pool);
+    const char *token = token_from_environment();
     struct url url;
     int result = url_parse(&pool, target->url, &url, err);
     if (result < 0)
@@ -110,17 +108,32 @@ static int spawn_helper(char *const argv[], int socket, pid_t *pid)
     return -code;
 }
 
+static int prepare(struct pool *pool, const struct ntfy_target *target,
+                   struct target_packet *packet, const char **path, struct error *err)
+{
+    int result = resolve_target(target, packet, err);
+    if (result == 0)
+        result = http_helper_find(pool, path, err);
+    return result < 0 ? error_wrap(err, result, "ntfy") : 0;
+}
+
+int ntfy_check(const struct ntfy_target *target, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct target_packet packet = {0};
+    const char *path = NULL;
+    return prepare(&pool, target, &packet, &path, err);
+}
+
 static int start(const struct ntfy_target *target, bool detached, struct ntfy *out,
                  struct error *err)
 {
     AUTO_POOL struct pool pool = {0};
     struct target_packet packet = {0};
     const char *path = NULL;
-    int result = resolve_target(target, &packet, err);
-    if (result == 0)
-        result = http_helper_find(&pool, &path, err);
+    int result = prepare(&pool, target, &packet, &path, err);
     if (result < 0)
-        return error_wrap(err, result, "ntfy");
+        return result;
 
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
@@ -143,6 +156,8 @@ int ntfy_open(const struct ntfy_target *target, struct ntfy **out, struct error 
     int result = start(target, false, &started, err);
     if (result < 0)
         return result;
+    for (size_t i = 0; i < ARRAY_SIZE(token_variables); i++)
+        unsetenv(token_variables[i]); /* a service that faces the network has no use for them */
     *out = must_have(malloc(sizeof **out));
     **out = started;
     return 0;

@@ -18,6 +18,9 @@ struct ntfy_target {
     const char *token;      /* or NULL; the file, and then the environment, come first */
 };
 
+/* Finds what would keep a message from being sent, short of sending one. */
+int ntfy_check(const struct ntfy_target *target, struct error *err);
+
 /* Checks the target and starts the helper, as a child that is deaf to the terminal's signals. */
 int ntfy_open(const struct ntfy_target *target, struct ntfy **out, struct error *err);
 

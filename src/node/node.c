@@ -85,6 +85,7 @@ static struct record_view view_record(struct survey *survey, const struct record
         .parent_id = record->parent ? record->parent->id : NULL,
         .claim_bytes = record->demand.claim_bytes,
         .min_gpus = record->min_gpus,
+        .left_ms = record->expires_us ? MAX(1, (record->expires_us - survey->now_us) / 1000) : 0,
         .stopped = record->stopped,
         .age_ms = (survey->now_us - MAX(0, MIN(record->since_us, survey->now_us))) / 1000,
     };

@@ -5,10 +5,12 @@
 #include "base/text.h"
 #include "policy/queue.h"
 
+#define NUMA_KEY 5 /* the last, so that it only breaks ties */
+
 /* Lower keys are better, and earlier keys count for more. */
 struct ranked {
     struct assessment *assessment;
-    int64_t keys[5];
+    int64_t keys[6];
 };
 
 typedef LIST_OF(struct ranked) ranking;
@@ -40,7 +42,7 @@ static enum verdict judge_for_good(const struct gpu *gpu, const struct room *roo
 {
     if (request->listed.count > 0 && gpu_position(&request->listed, gpu) < 0)
         return VERDICT_NOT_LISTED;
-    if (gpu->error_lasts)
+    if (gpu->error_lasts && !(request->accepts_broken && gpu->uuid))
         return VERDICT_BROKEN;
     if (scope && !strings_contain(&scope->gpus, gpu->uuid))
         return VERDICT_OUTSIDE_PARENT;
@@ -58,9 +60,10 @@ static enum verdict judge_for_good(const struct gpu *gpu, const struct room *roo
 }
 
 static enum verdict judge_for_now(const struct gpu *gpu, const struct room *room,
-                                  const struct demand *demand)
+                                  const struct request *request)
 {
-    if (room->state == GPU_UNAVAILABLE)
+    const struct demand *demand = &request->demand;
+    if (room->state == GPU_UNAVAILABLE && !(request->accepts_broken && gpu->uuid))
         return VERDICT_UNREADABLE;
     if (room->claimed_whole || (room->claim_count > 0 && demand->claim_bytes == WHOLE_GPU))
         return VERDICT_CLAIMED;
@@ -95,7 +98,7 @@ static void assess(struct assessment *out, const struct records *records,
     out->room = room_on(out->gpu, &records->claims, scope);
     out->verdict = judge_for_good(out->gpu, &out->room, request, scope);
     if (out->verdict == VERDICT_FITS)
-        out->verdict = judge_for_now(out->gpu, &out->room, &request->demand);
+        out->verdict = judge_for_now(out->gpu, &out->room, request);
     bool settling = gpu_position(&request->settling, out->gpu) >= 0;
     for (size_t i = 0; i < ahead->count && out->verdict == VERDICT_FITS; i++) {
         if ((settling || could_use(ahead->items[i], out->gpu, &out->room)) &&
@@ -174,6 +177,40 @@ static size_t count_with(const struct selection *selection, const struct gpu *le
     return count;
 }
 
+/* Of the GPUs that rank no worse than the last to be taken, how many are on this one's node. */
+static size_t count_neighbours(const ranking *fitting, size_t limit, const struct gpu *gpu)
+{
+    const struct ranked *last = &fitting->items[limit - 1];
+    size_t count = 0;
+    FOR_EACH(other, *fitting) {
+        struct reading node = other->assessment->gpu->numa_node;
+        if (other <= last || memcmp(other->keys, last->keys, sizeof last->keys) == 0)
+            count += node.known && gpu->numa_node.known && node.value == gpu->numa_node.value;
+    }
+    return MIN(count, limit);
+}
+
+/* Ties go to the node that can give the job the most, and to that of its best GPU among those. */
+static void gather_on_one_node(ranking *fitting, size_t limit)
+{
+    if (limit < 2 || fitting->count <= limit)
+        return;
+    struct reading node = UNKNOWN;
+    size_t most = 0;
+    FOR_EACH(ranked, *fitting) {
+        const struct gpu *gpu = ranked->assessment->gpu;
+        size_t count = count_neighbours(fitting, limit, gpu);
+        if (count > most)
+            node = gpu->numa_node;
+        most = MAX(most, count);
+    }
+    FOR_EACH(ranked, *fitting) {
+        struct reading own = ranked->assessment->gpu->numa_node;
+        ranked->keys[NUMA_KEY] = !own.known || own.value != node.value;
+    }
+    LIST_SORT(*fitting, compare_ranked);
+}
+
 static void pick(struct pool *pool, const struct request *request, struct selection *selection)
 {
     ranking fitting = {0};
@@ -184,6 +221,7 @@ static void pick(struct pool *pool, const struct request *request, struct select
 
     const struct gpu *lead = NULL;
     size_t limit = is_exact(request) ? request->listed.count : (size_t)request->max_gpus;
+    gather_on_one_node(&fitting, limit);
     FOR_EACH(ranked, fitting) {
         const struct gpu *gpu = ranked->assessment->gpu;
         if (!lead && count_with(selection, gpu, false) >= selection->needed)

@@ -21,7 +21,8 @@ struct request {
     enum policy policy;
     enum turn turn;
     const char *gpu_type; /* part of a name, or NULL */
-    bool strict;          /* accept no other type */
+    bool accepts_broken;
+    bool strict; /* accept no other type */
 
     gpu_refs listed;      /* if there are any: all of these, in this order, or none */
     bool listed_as_bound; /* they are only those to choose from */

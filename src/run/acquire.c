@@ -1,11 +1,14 @@
 #include "run/acquire.h"
 
+#include <sys/utsname.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "gpu/visible.h"
 #include "ledger/bell.h"
 #include "ledger/nesting.h"
+#include "run/pin.h"
 #include "run/wait.h"
 #include "sys/program.h"
 #include "view/selection.h"
@@ -79,6 +82,21 @@ static void announce(struct seeker *seeker, int64_t waited_ms)
             waited_ms > 0 ? after : "");
 }
 
+static void notify(struct seeker *seeker, int64_t waited_ms)
+{
+    struct pool *pool = &seeker->look_pool;
+    struct error err;
+    struct utsname machine = {0};
+    uname(&machine);
+    const char *body = pool_printf(pool, "started on %s after waiting %s: %s",
+                                   selection_gpu_names(pool, &seeker->selection.picked),
+                                   duration_text(waited_ms).text, seeker->wish->command);
+    if (ntfy_send_detached(&seeker->wish->ntfy, NTFY_DEFAULT,
+                           pool_printf(pool, "%s: your job has started", machine.nodename), body,
+                           &err) < 0)
+        log_warn("%s", err.text);
+}
+
 /* The claim that has just been written is what makes them leave. */
 static int evict_borrowers(struct seeker *seeker)
 {
@@ -105,7 +123,8 @@ int acquire_gpus(struct seeker *seeker, const struct wish *wish)
         ledger_warn(&seeker->records);
 
     int64_t waited_ms = 0;
-    if (wish->wait && seeker->selection.outcome == OUTCOME_NOT_NOW) {
+    bool has_waited = wish->wait && seeker->selection.outcome == OUTCOME_NOT_NOW;
+    if (has_waited) {
         int64_t started_ms = clock_now_ms();
         if (wait_in_queue(seeker, &err) < 0)
             return fail(&err, EXIT_WRAPPER_FAILED);
@@ -115,7 +134,10 @@ int acquire_gpus(struct seeker *seeker, const struct wish *wish)
         return refuse(seeker, waited_ms);
     if (!wish->quiet)
         announce(seeker, waited_ms);
-    return evict_borrowers(seeker);
+    int exit_code = evict_borrowers(seeker);
+    if (exit_code == 0 && has_waited && wish->ntfy.url)
+        notify(seeker, waited_ms);
+    return exit_code;
 }
 
 void acquire_enter(struct seeker *seeker)
@@ -124,6 +146,9 @@ void acquire_enter(struct seeker *seeker)
     program_change_environment(&changes);
     if (seeker->claimed)
         nesting_export(&seeker->ticket);
+    struct error err;
+    if (seeker->claimed && seeker->wish->pin && pin_near(&seeker->selection.picked, &err) < 0)
+        log_warn("not pinning: %s", err.text);
     seeker_close(seeker);
 }
 

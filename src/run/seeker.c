@@ -29,11 +29,15 @@ int seeker_open(struct seeker *seeker, const struct wish *wish, struct error *er
     const struct request *request = &wish->request;
     *seeker = (struct seeker){
         .wish = wish,
-        .ticket = {.kind = RECORD_WAITER, .command = wish->command, .replaces = wish->lease},
+        .ticket = {.kind = RECORD_WAITER,
+                   .command = wish->command,
+                   .note = wish->reservation.note,
+                   .replaces = wish->lease},
         .ticket_fd = -1,
         .bell = -1,
-        .details =
-            (request->gpu_type ? GPU_NAME : 0) | (request->demand.max_util_pct < 100 ? GPU_USE : 0),
+        .details = (request->gpu_type ? GPU_NAME : 0) |
+                   (request->demand.max_util_pct < 100 ? GPU_USE : 0) |
+                   (wish->pin || request->max_gpus > 1 ? GPU_LOCATION : 0),
     };
     seeker->ticket.id = ledger_new_id(&seeker->pool);
     ledger_bind_to_self(&seeker->ticket);
@@ -189,11 +193,22 @@ int seeker_look(struct seeker *seeker, struct error *err)
     return result < 0 ? result : seeker_decide(seeker, err);
 }
 
+static void apply_reservation(const struct reservation *terms, struct record *record)
+{
+    if (!terms->duration_ms && !terms->pid)
+        return;
+    record->purpose = CLAIM_FOR_RESERVATION;
+    record->expires_us = terms->duration_ms ? record->since_us + terms->duration_ms * 1000 : 0;
+    record->pid = terms->pid;
+    record->start_ticks = terms->start_ticks;
+}
+
 static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
 {
     struct record record = seeker->ticket;
     record.kind = RECORD_CLAIM;
     record.since_us = clock_now_us();
+    apply_reservation(&seeker->wish->reservation, &record);
     if (seeker->request.demand.claim_bytes == WHOLE_GPU && record.parent)
         seeker->request.demand.claim_bytes = record.parent->demand.claim_bytes;
     record.demand = seeker->request.demand;

@@ -3,7 +3,16 @@
 
 #include "gpu/gpu.h"
 #include "ledger/ledger.h"
+#include "net/ntfy.h"
 #include "policy/select.h"
+
+/* A claim that ends after a time or with another process, and not with this one. */
+struct reservation {
+    int64_t duration_ms;
+    pid_t pid;
+    uint64_t start_ticks;
+    const char *note;
+};
 
 /* A request as the user put it, before anything is known of the machine. */
 struct wish {
@@ -12,8 +21,10 @@ struct wish {
     bool memory_by_default; /* the user named no amount */
     const char *command;
     const char *lease; /* the ID of one to take over, which then decides the request; or NULL */
+    struct reservation reservation; /* zeroed for a command's own claim */
+    struct ntfy_target ntfy;        /* whom to tell that a wait is over, if it has a URL */
 
-    bool wait, quiet;
+    bool wait, quiet, pin;
     int64_t timeout_ms; /* or NO_DEADLINE */
     int64_t poll_interval_ms, driver_timeout_ms;
 };

@@ -32,6 +32,8 @@ struct gpu {
     const char *uuid; /* NULL only beside an error */
     const char *name; /* NULL if unknown */
     const char *vendor;
+    const char *pci_address; /* "0000:3b:00.0", or NULL if unknown */
+    struct reading numa_node;
 
     const char *error;   /* why no job may be given this GPU, or NULL */
     bool error_lasts;    /* waiting will not help: it is lost, forbidden or split into slices */

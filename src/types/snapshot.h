@@ -25,6 +25,7 @@ struct record_view {
     int min_gpus;        /* of a waiter */
     bool stopped;
     int64_t age_ms;
+    int64_t left_ms; /* until it expires, or 0 if it never does */
 };
 
 typedef LIST_OF(struct record_view) record_views;

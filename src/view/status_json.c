@@ -71,6 +71,7 @@ static json_t *claim_json(const struct record_view *claim, struct reading whole_
 {
     json_t *object = record_json(claim, whole_bytes);
     set(object, "kind", json_text(claim_purpose_name(claim->purpose)));
+    set(object, "expires_in_secs", claim->left_ms ? seconds(claim->left_ms) : json_null());
     set(object, "held_secs", seconds(claim->age_ms));
     return object;
 }

@@ -243,6 +243,8 @@ static const char *claim_size(struct pool *pool, const struct record_view *recor
 {
     if (record->purpose == CLAIM_FOR_BORROWER)
         return "borrowed";
+    if (record->purpose == CLAIM_FOR_RESERVATION && record->claim_bytes == WHOLE_GPU)
+        return "reserved";
     return record->claim_bytes == WHOLE_GPU ? "whole"
                                             : size(pool, reading_of((double)record->claim_bytes));
 }
@@ -251,6 +253,11 @@ static const char *claim_note(struct pool *pool, const struct record_view *claim
 {
     if (claim->purpose == CLAIM_FOR_LEASE)
         return claim->note ? pool_printf(pool, "lease for %s", claim->note) : "lease";
+    if (claim->purpose == CLAIM_FOR_RESERVATION)
+        return pool_printf(
+            pool, "%s%s%s%s", claim->id,
+            claim->left_ms ? pool_printf(pool, ", %s left", age_text(pool, claim->left_ms)) : "",
+            claim->note ? ": " : "", claim->note ? claim->note : "");
     return claim->note ? claim->note : claim->parent_id ? "nested" : NULL;
 }
 

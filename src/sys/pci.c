@@ -1,0 +1,43 @@
+#include "sys/pci.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/list.h"
+#include "base/text.h"
+#include "sys/file.h"
+
+#define LIST_LIMIT 16384
+
+static char *read_attribute(struct pool *pool, const char *address, const char *name)
+{
+    const char *path = pool_printf(pool, "/sys/bus/pci/devices/%s/%s", address, name);
+    char *text = file_load(pool, AT_FDCWD, sysroot_path(pool, path), LIST_LIMIT, NULL);
+    return text ? text_trim(text) : NULL;
+}
+
+struct reading pci_numa_node(const char *address)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *text = read_attribute(&pool, address, "numa_node");
+    int64_t node = 0;
+    return text && text_to_integer(text, 0, INT_MAX, &node) ? reading_of((double)node) : UNKNOWN;
+}
+
+bool pci_add_local_cpus(const char *address, cpu_set_t *cpus, size_t set_size)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *text = read_attribute(&pool, address, "local_cpulist");
+    if (!text || !*text)
+        return false;
+    string_list ranges = strings_split(&pool, text, ",");
+    FOR_EACH(range, ranges) {
+        char *end = NULL;
+        size_t first = strtoul(*range, &end, 10);
+        size_t last = *end == '-' ? strtoul(end + 1, NULL, 10) : first;
+        for (size_t cpu = first; end != *range && cpu <= last && cpu < CHAR_BIT * set_size; cpu++)
+            CPU_SET_S(cpu, set_size, cpus);
+    }
+    return true;
+}
