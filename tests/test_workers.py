@@ -25,6 +25,11 @@ ranks = [subprocess.Popen(["sleep", "infinity"], start_new_session=True) for _ i
 print(*(rank.pid for rank in ranks), "ready", flush=True)
 ranks[0].wait()
 """
+THREADED = """
+import signal, threading
+threading.Thread(target=signal.pause).start()
+print("ready", flush=True)
+"""
 FORKER = """
 import multiprocessing, signal, sys
 if __name__ == "__main__":
@@ -289,6 +294,17 @@ def test_a_server_inside_a_job_is_not_counted_twice(machine):
     tell(job, ": >end; wait")
     assert meter.read()[job.pid]["cpu_pct"] is None
     assert meter.read()[job.pid]["cpu_pct"] is not None
+
+
+def test_a_new_server_is_in_the_next_reading_and_a_thread_is_not(machine):
+    meter = Meter(machine)
+    for _ in range(3):
+        assert meter.read() == {}
+    pid = serve(machine, GGUF)
+    (machine.work / "vllm").write_text(THREADED)
+    threaded = machine.start(sys.executable, "vllm", "serve", "org/model")
+    threaded.wait_for_output("ready")
+    assert set(meter.read()) == {pid, threaded.pid}
 
 
 def test_an_old_process_that_becomes_a_server_is_found(machine):

@@ -1,8 +1,15 @@
 #include "node/workers_census.h"
 
+#include "base/text.h"
+#include "sys/file.h"
+#include "sys/member.h"
+
 /* A slice is this many processes, or more if the round would otherwise take too many updates. */
 #define SLICE_PROCESSES 48
 #define LONGEST_ROUND 60
+
+/* Trying more new PIDs than this costs as much as a listing. */
+#define MOST_TRIES 4096
 
 struct citizen *census_find(const struct census *census, pid_t pid)
 {
@@ -12,14 +19,55 @@ struct citizen *census_find(const struct census *census, pid_t pid)
                    pid_compare);
 }
 
+/* The PID that the kernel gave out last, or 0 if that says nothing about this procfs. */
+static pid_t read_last_pid(void)
+{
+    char text[32];
+    int64_t pid = 0;
+    if (member_source_of(proc_root()).has_clocks &&
+        file_read_at(proc_root(), "sys/kernel/ns_last_pid", text, sizeof text) > 0)
+        text_to_integer(text_trim(text), 1, INT32_MAX, &pid);
+    return (pid_t)pid;
+}
+
+/* Only a process has such a clock: a thread does not. */
+static void add_if_present(struct pool *pool, pid_list *pids, pid_t pid)
+{
+    clockid_t clock;
+    if (clock_getcpuclockid(pid, &clock) == 0)
+        *LIST_ADD(pool, *pids) = pid;
+}
+
+/*
+ * Listing /proc costs several times more than trying the known PIDs and those given out since. A
+ * PID is given out before its process appears, so each is tried by two updates.
+ */
+static pid_list list_processes(struct pool *pool, const struct census *old, pid_t last_pid)
+{
+    pid_t from = old->earlier_last_pid;
+    if (from == 0 || last_pid < from || last_pid - from > MOST_TRIES ||
+        old->updates % LONGEST_ROUND == 0)
+        return proc_list_pids(pool, proc_root());
+    pid_list pids = {0};
+    FOR_EACH(citizen, old->citizens)
+        add_if_present(pool, &pids, citizen->pid);
+    for (pid_t pid = from + 1; pid <= last_pid; pid++)
+        if (!census_find(old, pid))
+            add_if_present(pool, &pids, pid);
+    return pids;
+}
+
 /* Carries over what is known of those that are still there. */
 static struct census recount(const struct census *old)
 {
+    struct census census = {.next_in_turn = old->next_in_turn,
+                            .updates = old->updates + 1,
+                            .last_pid = read_last_pid(),
+                            .earlier_last_pid = old->last_pid};
     AUTO_POOL struct pool scratch = {0};
-    pid_list pids = proc_list_pids(&scratch, proc_root());
+    pid_list pids = list_processes(&scratch, old, census.last_pid);
     LIST_SORT(pids, pid_compare);
 
-    struct census census = {.next_in_turn = old->next_in_turn};
     census.citizens.items = pool_alloc(&census.pool, pids.count, sizeof(struct citizen));
     FOR_EACH(pid, pids) {
         const struct citizen *known = census_find(old, *pid);

@@ -1,7 +1,7 @@
 /*
- * Which worker each process of the machine belongs to. Listing the PIDs is cheap and reading about
- * them is not, so the census remembers. It looks at a process when that is new, then ever more
- * rarely, and afresh when it takes a GPU or a claim. As any process may exec at any time, each
+ * Which worker each process of the machine belongs to. Reading about every process each time
+ * would cost too much, so the census remembers. It looks at a process when that is new, then ever
+ * more rarely, and afresh when it takes a GPU or a claim. As any process may exec at any time, each
  * update also looks at a slice of the rest.
  */
 #pragma once
@@ -21,7 +21,8 @@ struct census {
     LIST_OF(struct citizen) citizens; /* by PID */
     pid_list newcomers;
     pid_list roots; /* of the workers, sorted */
-    size_t next_in_turn;
+    size_t next_in_turn, updates;
+    pid_t last_pid, earlier_last_pid; /* the newest, at the last update and at the one before */
 };
 
 /* Whether something that has stayed the same for so many reads deserves another look. */
