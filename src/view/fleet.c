@@ -170,7 +170,7 @@ static void add_node(struct page *page, const json_t *node)
     struct table *table = &page->nodes;
     table_add(table, text_at(node, "node"), COLOUR_BOLD);
     table_add(table, total ? pool_printf(pool, "%zu x %s", total, names) : NULL, NULL);
-    table_add(table, total ? row.map : NULL, colour);
+    table_add(table, total ? pool_strdup(pool, row.map) : NULL, colour);
     table_add(table, total ? number(pool, idle) : NULL, colour);
     table_add(table,
               row.available_mib.known ? pool_printf(pool, "%lldG", (long long)available_gib) : NULL,
