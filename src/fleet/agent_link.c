@@ -10,6 +10,7 @@
 #define BEAT_MS 1000
 #define BEAT_SLACK_MS 50 /* a reading that is about to come need not be published twice */
 #define RETRY_MS 250     /* and up to twice as much again, so that a fleet does not come at once */
+#define FIRST_READING_MS 10000
 #define FAREWELL_MS 1000
 
 struct link {
@@ -122,6 +123,8 @@ static void *keep_linked(void *state)
 {
     struct link *link = state;
     unsigned seed = (unsigned)strtoull(link->desk.instance, NULL, 16);
+    /* Until there is a reading, a request could only be turned down. */
+    rest(link, FIRST_READING_MS);
     while (!atomic_load(&link->stopping)) {
         struct error err;
         int result = stay_connected(link, &err);

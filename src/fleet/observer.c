@@ -11,6 +11,7 @@
 #include "node/workers.h"
 
 #define OVERDUE_MS 2000
+#define TROUBLE_RETRY_MS 1000
 #define DRIVER_RETRY_MS 10000
 #define RATE_SPAN_MS 200 /* between the first two readings */
 
@@ -114,9 +115,11 @@ static void *keep_observing(void *state)
     warm_up(observer);
     for (int64_t due_ms = clock_now_ms();; sleep_until(due_ms)) {
         struct observation *seen = observe(observer);
+        int64_t interval_ms = observer->plan.interval_ms;
+        if (seen->trouble)
+            interval_ms = MIN(interval_ms, TROUBLE_RETRY_MS);
         /* After a slow reading, a pause: grants need the driver too. */
-        int64_t interval_ms = observer->plan.interval_ms, now_ms = clock_now_ms();
-        due_ms = MAX(due_ms + interval_ms, now_ms + interval_ms / 2);
+        due_ms = MAX(due_ms + interval_ms, clock_now_ms() + interval_ms / 2);
         announce(observer, seen, due_ms);
     }
     return NULL;
