@@ -1,7 +1,7 @@
-/* floor_place PORT
+/* floor_place PORT COUNT
  *
- * The least that `place --fleet` must do: receive every node's offer. It parses none of them, and
- * asks no agent. */
+ * The least that `place --fleet` must do: receive the offers of COUNT nodes. It parses none of
+ * them, and asks no agent. */
 
 #include "wire.h"
 
@@ -12,8 +12,8 @@ int main(int argc, char **argv)
 {
     static char buffer[1 << 18], line[1 << 17];
     char request[256];
-    if (argc != 2)
-        errx(2, "usage: floor_place PORT");
+    if (argc != 3)
+        errx(2, "usage: floor_place PORT COUNT");
     int fd = wire_connect(argv[1]);
     int size = snprintf(request, sizeof request,
                         "{\"stream_name\":\"KV_gpuherd\",\"config\":{\"ack_policy\":\"none\","
@@ -26,9 +26,9 @@ int main(int argc, char **argv)
     FILE *server = fdopen(fd, "r");
     if (!server || setvbuf(server, buffer, _IOFBF, sizeof buffer) != 0)
         err(1, "buffer the connection");
-    /* A message's reply subject ends with the number of those still to come. */
+    long missing = strtol(argv[2], NULL, 10);
     while (fgets(line, sizeof line, server))
-        if (strncmp(line, "MSG ", 4) == 0 && strstr(line, ".0 "))
+        if (strncmp(line, "MSG ", 4) == 0 && --missing == 0)
             return fclose(server);
     errx(1, "the server hung up");
 }

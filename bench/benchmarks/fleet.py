@@ -11,7 +11,7 @@ from bench.tracking import cpu_ms
 from harness import Machine, Process, wait_until
 from harness.fleet import Fleet
 
-ROUNDS = {100: 100, 1000: 100, 10_000: 20}  # by the number of nodes
+ROUNDS = {100: 60, 1000: 60, 10_000: 20}  # by the number of nodes
 TARGET_MS = {1000: 100}
 GPUS = 8
 SPAN_SECS = 5
@@ -60,12 +60,13 @@ def measure_size(fleet: Fleet, size: int, documents: list[str]) -> Generator[Fig
     model = "wanted-0-70b-instruct-q4_k_m.gguf"
     flags = ("--fleet", fleet.url, "--model", model, "--share", "--hold", "10ms")
     assert fleet.place(*flags)["action"] == "use"
-    commands = (PROGRAMS / "floor_place", port), (fleet.desk.gpuherd, "place", *flags)
+    commands = (PROGRAMS / "floor_place", port, size), (fleet.desk.gpuherd, "place", *flags)
     floor_ms, place_ms = race(fleet.desk, ROUNDS[size], *commands)
     assert key_count() == 2 * size, "nodes expired during the measurement"
     publisher.close()
     place = median_ms(f"{scene}: gpuherd place", place_ms, TARGET_MS.get(size))
     yield from (median_ms(f"{scene}: receiving the offers", floor_ms), place)
+    yield Figure(f"{scene}: gpuherd place, slowest", max(place_ms), "ms")
     return place.value
 
 
