@@ -1,8 +1,6 @@
 #include "borrow/need.h"
 
-#include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "sys/proc.h"
@@ -65,11 +63,6 @@ static bool is_no_owner(const struct gpu_process *process, const struct record *
     return process->kind == GPU_PROCESS_GRAPHICS;
 }
 
-static bool exists(pid_t pid)
-{
-    return pid > 0 && (getpgid(pid) >= 0 || errno != ESRCH);
-}
-
 static const char *describe_process(struct pool *pool, const struct gpu *gpu, pid_t pid)
 {
     uid_t uid = 0;
@@ -78,9 +71,10 @@ static const char *describe_process(struct pool *pool, const struct gpu *gpu, pi
         return pool_printf(pool, "process %d (%s) of %s on GPU %d", pid, stat.name,
                            user_name(pool, uid), gpu->index);
     return pool_printf(pool, "process %d on GPU %d%s", pid, gpu->index,
-                       exists(pid) ? ""
-                                   : ", from another PID namespace (if that is the service itself, "
-                                     "leave processes out of --yield-to)");
+                       proc_exists(pid)
+                           ? ""
+                           : ", from another PID namespace (if that is the service itself, "
+                             "leave processes out of --yield-to)");
 }
 
 const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct record *own,
@@ -97,7 +91,7 @@ const char *need_on_gpus(struct pool *pool, const gpu_list *gpus, const struct r
             if (is_no_owner(process, own))
                 continue;
             /* It may be one of the service's that has just ended. The next look will tell. */
-            bool seen = exists(process->pid);
+            bool seen = proc_exists(process->pid);
             if (!seen && !memo->unseen)
                 memo->unseen = process->pid;
             if (!seen && process->pid == unseen_before)
@@ -118,7 +112,7 @@ struct remains remains_on(const gpu_list *gpus, const struct record *own, pid_t 
         remains.known &= !gpu->error || gpu->error_lasts;
         remains.bytes += gpu->used_bytes.value;
         FOR_EACH(process, gpu->processes) {
-            if (exists(process->pid) || (stranger && process->pid == stranger)) {
+            if (proc_exists(process->pid) || (stranger && process->pid == stranger)) {
                 remains.bytes -= process->vram_bytes.value;
                 remains.bytes_unclear |= !process->vram_bytes.known;
             } else {

@@ -21,6 +21,7 @@ const struct command *const commands[] = {
     &workers_command,
     &place_command,
     &agent_command,
+    &doctor_command,
     NULL,
 };
 /* clang-format on */

@@ -56,6 +56,7 @@ extern const struct command reclaim_command;
 extern const struct command workers_command;
 extern const struct command place_command;
 extern const struct command agent_command;
+extern const struct command doctor_command;
 
 /* Every command, and then NULL. */
 extern const struct command *const commands[];

@@ -14,7 +14,7 @@ const char *ledger_path(void)
     const char *chosen = getenv("GPUHERD_STATE_DIR");
     if (chosen && *chosen)
         return chosen;
-    return access("/run/gpuherd", F_OK) == 0 ? "/run/gpuherd" : "/tmp/gpuherd";
+    return access(LEDGER_IN_RUN, F_OK) == 0 ? LEDGER_IN_RUN : LEDGER_IN_TMP;
 }
 
 static int make_folder(const char *path)

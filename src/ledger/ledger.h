@@ -6,11 +6,17 @@
 #include "base/error.h"
 #include "types/record.h"
 
-/* $GPUHERD_STATE_DIR, else /run/gpuherd if it exists, else /tmp/gpuherd. */
+#define LEDGER_IN_RUN "/run/gpuherd"
+#define LEDGER_IN_TMP "/tmp/gpuherd"
+
+/* $GPUHERD_STATE_DIR, else the first of those if it exists, else the second. */
 const char *ledger_path(void);
 
 /* Reads without locking or writing. A ledger that does not exist is an empty one. */
 int ledger_read(struct pool *pool, struct records *out, struct error *err);
+
+/* How many claims stand in another ledger. */
+size_t ledger_count_claims(const char *path);
 
 /* Warns of what was passed over, in a few lines however much there is. */
 void ledger_warn(const struct records *records);

@@ -10,8 +10,6 @@
 #include "sys/file.h"
 #include "sys/proc.h"
 
-#define HOST_PID_NAMESPACE 0xEFFFFFFCU /* PROC_PID_INIT_INO, fixed in the kernel */
-
 const struct identity *life_self(void)
 {
     static struct identity self;
@@ -54,7 +52,7 @@ static bool process_lives(struct record *record)
 {
     struct proc_stat stat;
     if (proc_read_stat(proc_own_root(), record->pid, &stat) < 0)
-        return getpgid(record->pid) >= 0 || errno != ESRCH; /* hidepid may be hiding it */
+        return proc_exists(record->pid); /* hidepid may be hiding it */
     record->stopped = stat.state == 'T' || stat.state == 't';
     return stat.start_ticks == record->start_ticks && !proc_has_ended(&stat);
 }

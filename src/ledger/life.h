@@ -3,6 +3,8 @@
 
 #include "ledger/codec.h"
 
+#define HOST_PID_NAMESPACE 0xEFFFFFFCU /* PROC_PID_INIT_INO, fixed in the kernel */
+
 struct identity {
     struct origin origin;
     pid_t pid;

@@ -115,6 +115,17 @@ int ledger_read(struct pool *pool, struct records *out, struct error *err)
     return folder_scan(pool, dir, false, out, err);
 }
 
+size_t ledger_count_claims(const char *path)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct error ignored;
+    struct records records = {0};
+    AUTO_CLOSE int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir >= 0)
+        folder_scan(&pool, dir, false, &records, &ignored);
+    return records.claims.count;
+}
+
 bool ledger_still_stands(const struct record *record)
 {
     AUTO_POOL struct pool pool = {0};

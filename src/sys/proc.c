@@ -113,6 +113,11 @@ bool proc_has_ended(const struct proc_stat *stat)
     return stat->state == 'X' || (stat->state == 'Z' && stat->threads <= 1);
 }
 
+bool proc_exists(pid_t pid)
+{
+    return pid > 0 && (getpgid(pid) >= 0 || errno != ESRCH);
+}
+
 string_list proc_read_words(struct pool *pool, int root, pid_t pid, const char *name)
 {
     string_list words = {0};

@@ -33,6 +33,9 @@ int proc_read_stat(int root, pid_t pid, struct proc_stat *out);
 /* Whether it has exited. A zombie whose other threads still run has not. */
 bool proc_has_ended(const struct proc_stat *stat);
 
+/* Whether this namespace has such a PID, even if hidepid hides it. */
+bool proc_exists(pid_t pid);
+
 /* Opens /proc/PID/NAME for reading. */
 int proc_open(int root, pid_t pid, const char *name);
 

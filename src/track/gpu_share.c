@@ -1,13 +1,11 @@
 #include "track/gpu_share.h"
 
-#include <unistd.h>
-
 /* In a container the driver may list the host's PIDs, and then any of them could be the tree's. */
 static bool lists_strangers(const gpu_list *gpus)
 {
     FOR_EACH(gpu, *gpus)
         FOR_EACH(process, gpu->processes)
-            if (process->pid <= 0 || (getpgid(process->pid) < 0 && errno == ESRCH))
+            if (!proc_exists(process->pid))
                 return true;
     return false;
 }
