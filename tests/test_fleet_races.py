@@ -1,8 +1,10 @@
 """No slot is granted twice, however many ask and whatever fails meanwhile."""
 
+import json
+
 import pytest
 
-from harness import wait_until
+from harness import BUILD, wait_until
 from harness.fleet import HOLD, answer_of
 
 NODES, GPUS, ASKERS = 4, 8, 128
@@ -104,3 +106,14 @@ def test_never_more_than_32_across_a_restart(fleet, nodes, restart):
     assert fleet.place(*HOLD)["action"] == "wait"
     assert len(set(slots_of(grants))) == len(grants) <= SLOTS
     assert_in_ledgers(fleet, grants)
+
+
+@pytest.mark.slow
+def test_no_node_is_missed_while_a_thousand_write(fleet):
+    fleet.add("real", gpus=0)
+    fleet.start()
+    documents = [fleet.client().get(f"{kind}.real") for kind in ("offer", "node")]
+    copies = [json.dumps(document | {"node": "n#####"}) for document in documents]
+    publisher = fleet.desk.start(BUILD / "bench/heartbeats", fleet.server.port, 999, *copies)
+    publisher.wait_for_output("round\nround")
+    assert [len(fleet.names()) for _ in range(60)] == [1000] * 60

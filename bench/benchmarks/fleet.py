@@ -18,13 +18,13 @@ SPAN_SECS = 5
 REAL, SYNTHETIC = "origin", "n#####"
 
 
-def start_real_node(fleet: Fleet) -> list[str]:
-    """Returns its offer and snapshot, changed so that only this node has the wanted model."""
-    node = fleet.add(REAL, GPUS)
-    for gpu in range(GPUS):
-        node.serve(f"/models/wanted-{gpu // 2}-70b-instruct-q4_k_m.gguf", gpu, 8000 + gpu)
+def start_real_nodes(fleet: Fleet) -> list[str]:
+    """Returns one's offer and snapshot, changed so that only real nodes have the wanted model."""
+    for node in (fleet.add(REAL, GPUS), fleet.add("second", GPUS)):
+        for gpu in range(GPUS):
+            node.serve(f"/models/wanted-{gpu // 2}-70b-instruct-q4_k_m.gguf", gpu, 8000 + gpu)
     fleet.start()
-    fleet.wait_for_idle_workers(GPUS)
+    fleet.wait_for_idle_workers(2 * GPUS)
     client = fleet.client()
     documents = [client.get(f"{kind}.{REAL}") for kind in ("offer", "node")]
     texts = [json.dumps(document, separators=(",", ":")) for document in documents]
@@ -48,7 +48,7 @@ def server_costs(fleet: Fleet, publisher: Process, scene: str) -> Iterator[Figur
 
 def measure_size(fleet: Fleet, size: int, documents: list[str]) -> Generator[Figure, None, float]:
     scene, port = f"{size} nodes", fleet.server.port
-    publisher = fleet.desk.start(PROGRAMS / "heartbeats", port, size - 1, *documents)
+    publisher = fleet.desk.start(PROGRAMS / "heartbeats", port, size - len(fleet.nodes), *documents)
     client = fleet.client()
 
     def key_count() -> int:
@@ -72,7 +72,7 @@ def measure_size(fleet: Fleet, size: int, documents: list[str]) -> Generator[Fig
 
 def measure(machine: Machine) -> Iterator[Figure]:
     with Fleet(machine) as fleet:
-        documents = start_real_node(fleet)
+        documents = start_real_nodes(fleet)
         for kind, text in zip(("offer", "snapshot"), documents, strict=True):
             yield Figure(f"a node's {kind}", len(text) / 1024, "KiB")
         ms_per_node = {}
