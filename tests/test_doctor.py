@@ -51,7 +51,9 @@ def test_lost_gpus_foreign_pids_and_an_inherited_list_are_noted(machine):
     machine.sim.add_gpus(2)
     machine.sim.set_gpu(1, error=NvmlError.GPU_IS_LOST)
     machine.sim.attach(2**22 + 5, memory=100, foreign=True)
-    notes = said(machine.run("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""}), "driver", "note")
+    notes = said(
+        machine.run("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""}), "driver", "note"
+    )
     for expected in ("GPU 1", "--pid=host", "CUDA_VISIBLE_DEVICES"):
         assert expected in notes
 

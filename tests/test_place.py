@@ -1,5 +1,7 @@
 """`place` on one machine, and its leases."""
 
+import os
+import signal
 import socket
 import uuid
 
@@ -235,3 +237,28 @@ def test_of_two_real_servers_the_one_that_is_not_generating_is_used(machine, mod
             answer = place(machine, "--model", model, *LOOK)
             assert (answer["pid"], answer["port"]) == (pids[other], llamas[other].port)
             assert llamas[other].chat()
+
+
+def test_a_worker_with_a_share_has_the_rest_of_its_gpu_too(machine, model):
+    machine.sim.add_gpus()
+    job = machine.spawn(
+        "run", "-m", "10G", "bash", "-c", f"exec -a llama-server pretend -m {model}"
+    )
+    wait_until(lambda: job.stdout)
+    machine.sim.attach(job.pid, 0, memory="9G")
+    assert place(machine, "--model", model, "--memory", "31G", *LOOK)["pid"] == job.pid
+    assert place(machine, "--model", model, "--memory", "32G", *LOOK)["action"] == "wait"
+
+
+def test_a_stopped_worker_is_passed_over(machine, model):
+    machine.sim.add_gpus()
+    pid = serve(machine, model, gpu=0)
+    os.kill(pid, signal.SIGSTOP)
+    assert place(machine, "--model", model)["action"] == "spawn"
+
+
+def test_a_secret_in_a_models_url_is_neither_stored_nor_shown(machine, model):
+    machine.sim.add_gpus()
+    url = f"https://user:hunter2@models.invalid/{model}"
+    assert "hunter2" not in str(place(machine, "--model", url))
+    assert "hunter2" not in "".join(path.read_text() for path in machine.ledger.iterdir())

@@ -64,7 +64,10 @@ def test_a_faulty_or_full_card_can_be_reserved_by_name(machine):
     machine.sim.add_gpus(2)
     machine.sim.set_gpu(0, held=40960)
     machine.sim.fault("nvmlDeviceGetMemory", gpu=1, error=NvmlError.GPU_IS_LOST)
-    assert [gpu["index"] for gpu in reserve(machine, "--gpu", "0,1", "--for", "1h")["gpus"]] == [0, 1]
+    assert [gpu["index"] for gpu in reserve(machine, "--gpu", "0,1", "--for", "1h")["gpus"]] == [
+        0,
+        1,
+    ]
     machine.sim.set_gpu(0, held=0)
     machine.sim.clear_faults()
     assert "claimed" in refusal(machine, NO_ROOM)

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "policy/secret.h"
 #include "sys/helper.h"
 #include "sys/program.h"
 
@@ -74,8 +75,9 @@ int fleet_hand_over(const struct args *args)
 
 struct place_request place_request_from_args(const struct args *args)
 {
+    const char *model = args_text(args, "model");
     return (struct place_request){
-        .model = args_text(args, "model"),
+        .model = model ? secret_mask_text(args->pool, model) : NULL, /* as a worker's is */
         .memory_bytes = args_number(args, "memory"),
         .gpu_count = (int)args_number(args, "num-gpus"),
         .share = args_flag(args, "share"),

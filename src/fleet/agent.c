@@ -9,6 +9,8 @@
 #include "fleet/agent_link.h"
 #include "fleet/listen.h"
 
+#define SLOWEST_IN_FLEET_MS 2000
+
 struct agent {
     struct event_base *loop;
     struct observer *observer;
@@ -71,7 +73,10 @@ static bool watch(struct event_base *loop, int fd, event_callback_fn callback, v
 int agent_run(const struct agent_plan *plan, struct error *err)
 {
     struct agent agent = {.loop = event_base_new(), .view.has_fleet = plan->fleet != NULL};
-    struct observer_plan sight = {plan->cgroup, plan->interval_ms, plan->driver_timeout_ms,
+    /* A worker must be seen to be busy before its lease runs out. */
+    int64_t interval_ms =
+        plan->fleet ? MIN(plan->interval_ms, SLOWEST_IN_FLEET_MS) : plan->interval_ms;
+    struct observer_plan sight = {plan->cgroup, interval_ms, plan->driver_timeout_ms,
                                   eventfd(0, EFD_CLOEXEC)};
     if (!agent.loop || !watch(agent.loop, catch_signals(), on_signal, agent.loop, NULL) ||
         !watch(agent.loop, sight.bell, on_bell, &agent, &(struct timeval){.tv_usec = 600000}))

@@ -89,6 +89,16 @@ static int ask(struct search *search, const char *node, const struct place_reque
     return result < 0 ? result : message_decode_answer(search->pool, reply, out, err);
 }
 
+/* Where one node has fallen silent others may have too, and their offers have expired by now. */
+static int drop_silent(struct search *search, struct error *err)
+{
+    AUTO_JSON json_t *board = NULL;
+    int result = bus_read_board(search->bus, OFFER_KEY, message_decode_offer, &board, err);
+    FOR_EACH(candidate, search->candidates)
+        candidate->settled |= result == 0 && !json_object_get(board, candidate->who.node);
+    return result;
+}
+
 /* Fails only if the server does. */
 static int approach(struct search *search, struct candidate *candidate,
                     const struct place_request *request, struct error *err)
@@ -111,7 +121,7 @@ static int approach(struct search *search, struct candidate *candidate,
     } else if (!search->refusal && !request->only_use && answer.reason) {
         search->refusal = pool_printf(search->pool, "%s: %s", node, answer.reason);
     }
-    return 0;
+    return result == -ETIMEDOUT ? drop_silent(search, err) : 0;
 }
 
 /* Asks, best first, at most `limit` of the nodes that are expected to answer with `prospect`. */

@@ -10,6 +10,7 @@
 #include "node/attribute.h"
 #include "policy/lineage.h"
 #include "policy/place.h"
+#include "sys/proc.h"
 #include "view/placement.h"
 
 /* Long enough for a worker to turn busy, and for `run --lease` to be started elsewhere. */
@@ -110,6 +111,21 @@ static int read_gpus(struct gpu_driver *driver, struct pool *pool, gpu_list *out
     return result == -ENODEV ? 0 : result;
 }
 
+/* The list may be a second old. A worker that has ended or been stopped since cannot answer. */
+static worker_list still_running(struct pool *pool, const worker_list *workers,
+                                 const struct place_request *request)
+{
+    worker_list running = {0};
+    FOR_EACH(worker, *workers) {
+        struct proc_stat stat;
+        if (request->model && place_serves(worker, request->model) &&
+            proc_read_stat(proc_root(), worker->pid, &stat) == 0 &&
+            stat.start_ticks == worker->start_ticks && !proc_has_ended(&stat) && stat.state != 'T')
+            *LIST_ADD(pool, running) = *worker;
+    }
+    return running;
+}
+
 int grant_place(struct gpu_driver *driver, const worker_list *workers,
                 const struct place_request *request, const char *id, struct pool *pool,
                 struct placement *out, struct error *err)
@@ -117,6 +133,7 @@ int grant_place(struct gpu_driver *driver, const worker_list *workers,
     if (!ledger_id_is_sound(id))
         return error_say(err, EINVAL, "'%.80s' cannot name a lease", id);
     gpu_list gpus = {0};
+    worker_list running = still_running(pool, workers, request);
     AUTO_UNLOCK struct ledger_lock lock = {0};
     int result = read_gpus(driver, pool, &gpus, err);
     if (result == 0)
@@ -126,7 +143,7 @@ int grant_place(struct gpu_driver *driver, const worker_list *workers,
         return result;
 
     node_attribute(&gpus, &lock.records.claims);
-    struct place_scene scene = {.gpus = &gpus, .records = &lock.records, .workers = workers};
+    struct place_scene scene = {.gpus = &gpus, .records = &lock.records, .workers = &running};
     scene.inherited = gpu_inherited(pool, &gpus, &scene.inherited_bound);
     const struct record *earlier = find_lease(&lock.records, id);
     if (earlier) {

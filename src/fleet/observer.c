@@ -26,6 +26,7 @@ struct observer {
     pthread_mutex_t lock; /* of the rest; never held for long */
     struct observation *latest;
     int64_t due_ms;
+    bool was_overdue;
 };
 
 static struct observation *observation_new(const char *trouble)
@@ -161,7 +162,12 @@ struct observation *observer_latest(struct observer *observer)
         latest = observation_new("a reading is overdue: the GPU driver may be hung");
     else
         atomic_fetch_add(&latest->holders, 1);
+    bool overdue = observer->latest && latest != observer->latest;
+    bool is_news = overdue && !observer->was_overdue;
+    observer->was_overdue = overdue;
     pthread_mutex_unlock(&observer->lock);
+    if (is_news)
+        log_warn("%s", latest->trouble);
     return latest;
 }
 

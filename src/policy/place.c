@@ -7,21 +7,33 @@
 #define USE_LIMIT_PCT 9999
 #define LEASE_LIMIT 1000000
 
+/* Its own claim keeps others out, and is no reason to keep work from it. */
+static int64_t available_on(const struct gpu *gpu, const record_list *claims,
+                            const struct record *own)
+{
+    int64_t bytes = room_on(gpu, claims, NULL).available_bytes;
+    if (!own || !strings_contain(&own->gpus, gpu->uuid))
+        return bytes;
+    return MIN(bytes + room_on(gpu, claims, own).available_bytes, (int64_t)gpu->free_bytes.value);
+}
+
 static int64_t available_to(const struct place_scene *scene, const struct worker *worker)
 {
-    /* Its own claim keeps others out, and is no reason to keep work from it. */
     const struct record *claim = record_find(&scene->records->claims, worker->claim_id);
     int64_t least_bytes = INT64_MAX;
     FOR_EACH(name, worker->gpus) {
         int64_t bytes = 0;
-        const struct record *scope =
-            claim && strings_contain(&claim->gpus, name->uuid) ? claim : NULL;
         FOR_EACH(gpu, *scene->gpus)
             if (text_equal(gpu->uuid, name->uuid))
-                bytes = room_on(gpu, &scene->records->claims, scope).available_bytes;
+                bytes = available_on(gpu, &scene->records->claims, claim);
         least_bytes = MIN(least_bytes, bytes);
     }
     return worker->gpus.count > 0 ? least_bytes : 0;
+}
+
+bool place_serves(const struct worker *worker, const char *model)
+{
+    return text_equal(worker->model, model) || strings_contain(&worker->aliases, model);
 }
 
 struct worker_standing place_standing(const struct place_scene *scene, const struct worker *worker)
@@ -52,8 +64,7 @@ static void choose_worker(const struct place_scene *scene, const struct place_re
 {
     int64_t least_cost = INT64_MAX;
     FOR_EACH(worker, *scene->workers) {
-        if (!text_equal(worker->model, request->model) &&
-            !strings_contain(&worker->aliases, request->model))
+        if (!place_serves(worker, request->model))
             continue;
         struct worker_standing standing = place_standing(scene, worker);
         int64_t cost = place_cost(&standing, request);

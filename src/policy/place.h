@@ -28,6 +28,8 @@ struct place_scene {
 struct place_decision place_decide(struct pool *pool, const struct place_scene *scene,
                                    const struct place_request *request, const struct record *asker);
 
+bool place_serves(const struct worker *worker, const char *model);
+
 /* What a spawn asks of each GPU. */
 struct demand place_demand(const struct place_request *request);
 
