@@ -8,7 +8,6 @@
 #define BUCKET "gpuherd"
 #define TTL_NS INT64_C(4000000000)
 #define LULL_MS 250
-#define CATCH_UP_MS 1000 /* in which every live agent has written again */
 #define READ_LIMIT_MS 30000
 
 typedef LIST_OF(kvEntry *) entry_list;
@@ -59,39 +58,51 @@ int bus_post(struct bus *bus, const char *prefix, const char *node, const char *
     return status == NATS_OK ? 0 : bus_fail(bus, status, "publish to", err);
 }
 
+static natsStatus read_last_revision(struct bus *bus, uint64_t *out)
+{
+    jsStreamInfo *info = NULL;
+    natsStatus status = js_GetStreamInfo(&info, bus->streams, "KV_" BUCKET, NULL, NULL);
+    if (status == NATS_OK)
+        *out = info->State.LastSeq;
+    jsStreamInfo_Destroy(info);
+    return status;
+}
+
 /*
  * A key that is rewritten during the read moves behind the mark that ends the first values, so
- * this reads on until nothing is pending. What is pending may also expire unsent: then a lull ends
- * the read, once the server has shown that it is alive.
+ * this reads on until nothing is pending and as many keys have come as were first announced. Those
+ * counts can be too high, so it also stops at the revision that was last at the mark, or at a lull
+ * once the server has shown that it is alive.
  */
 static int collect(struct bus *bus, kvWatcher *watcher, struct pool *pool, entry_list *entries,
                    struct error *err)
 {
-    int64_t end_ms = clock_now_ms() + READ_LIMIT_MS;
-    bool marked = false, lull = false;
-    while (clock_now_ms() < end_ms) {
+    AUTO_JSON json_t *keys = json_object();
+    uint64_t last_revision = UINT64_MAX;
+    bool lull = false;
+    for (int64_t end_ms = clock_now_ms() + READ_LIMIT_MS; clock_now_ms() < end_ms;) {
         kvEntry *entry = NULL;
         natsStatus status = kvWatcher_Next(&entry, watcher, LULL_MS);
-        if (status != NATS_OK && status != NATS_TIMEOUT)
-            return bus_fail(bus, status, "read from", err);
         if (status == NATS_TIMEOUT && lull)
             return 0;
         lull = status == NATS_TIMEOUT;
-        if (lull) {
-            if (bus_flush(bus, err) < 0)
-                return -ECOMM;
-        } else if (entry) {
+        if (lull && bus_flush(bus, err) < 0)
+            return -ECOMM;
+        if (entry) {
             *LIST_ADD(pool, *entries) = entry;
-            if (kvEntry_Delta(entry) == 0)
+            json_object_set_new_nocheck(keys, kvEntry_Key(entry), json_true());
+            bool has_all = json_object_size(keys) > kvEntry_Delta(entries->items[0]);
+            if ((has_all && kvEntry_Delta(entry) == 0) || kvEntry_Revision(entry) >= last_revision)
                 return 0;
-        } else if (entries->count == 0) {
-            return 0;
-        } else {
-            marked = true;
-            end_ms = clock_now_ms() + CATCH_UP_MS;
+        } else if (status == NATS_OK) {
+            if (entries->count == 0)
+                return 0;
+            status = read_last_revision(bus, &last_revision);
         }
+        if (status != NATS_OK && !lull)
+            return bus_fail(bus, status, "read from", err);
     }
-    return marked ? 0 : bus_fail(bus, NATS_SLOW_CONSUMER, "read all nodes from", err);
+    return bus_fail(bus, NATS_SLOW_CONSUMER, "read all nodes from", err);
 }
 
 /* Newest first, so that only the last word of each node is parsed. */
