@@ -2,26 +2,30 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from bench.benchmarks.track_memory import memory_kib
 from bench.measure import Figure
 from bench.tracking import cpu_ms, start_job
-from harness import Machine
+from harness import Machine, is_alive
 from harness.metrics import Listener
 from harness.nats import NatsClient, NatsServer
 
 GPUS, WORKERS, STRANGERS = 8, 32, 2000
-SPAN_SECS, SCRAPE_SECS = 30, 5
-SOAK_INTERVAL, SOAK_SCRAPE_SECS, SOAK_WARM_UP_SECS, SOAK_SECS = "10ms", 0.02, 10, 40
+START_SECS = 20  # every process is new to a new agent, which looks at it 6 times in 17 readings
+SPAN_SECS, SCRAPE_SECS = 25, 5
+SOAK_INTERVAL, SOAK_SCRAPE_SECS, SOAK_WARM_UP_SECS, SOAK_SECS = "10ms", 0.02, 10, 35
 
 
-def start_worker(machine: Machine, number: int) -> None:
+def start_worker(machine: Machine, number: int) -> tuple[int, int]:
     """A server with a child that holds the GPU."""
     command = ("vllm", "serve", f"lab/model-{number}", "--port", 8000 + number)
-    _, engine = machine.pretend(*command, children=["VLLM::EngineCore"])
+    server, engine = machine.pretend(*command, children=["VLLM::EngineCore"])
     machine.sim.attach(engine, number % GPUS, memory="8G", util=20 * (number % 2))
+    return server, engine
 
 
 def start_agent(machine: Machine, server: NatsServer, *flags: object) -> Listener:
@@ -51,33 +55,47 @@ def resident(label: str, listener: Listener) -> Figure:
 
 def at_work(machine: Machine, server: NatsServer) -> Iterator[Figure]:
     listener = start_agent(machine, server)
+    scrape_for(listener, START_SECS, SCRAPE_SECS)
     start_secs, start_ms = time.monotonic(), cpu_ms(listener.agent)
+    yield Figure(f"CPU time of the first {START_SECS} s", start_ms, "ms")
     scrape_for(listener, SPAN_SECS, SCRAPE_SECS)
     ms_a_second = (cpu_ms(listener.agent) - start_ms) / (time.monotonic() - start_secs)
     with contextlib.closing(NatsClient(server)) as client:
         assert len(client.get("node.n")["workers"]) >= WORKERS
-    yield Figure("share of a core", ms_a_second / 10, "%", 1, f"{ms_a_second:.2f} ms a second")
+    yield Figure(
+        "share of a core from then on", ms_a_second / 10, "%", 1, f"{ms_a_second:.2f} ms a second"
+    )
     yield resident("resident", listener)
     listener.agent.close()
 
 
-def belongings(pid: int) -> dict[str, int]:
+def descriptors(pid: int, ours: set[int]) -> int:
+    """Without those on other people's model servers, which may come and go during the soak."""
+    count = 0
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            about = re.match(r"/proc/(\d+)", os.readlink(link))
+            count += not about or int(about[1]) in ours or not is_alive(int(about[1]))
+    return count
+
+
+def belongings(pid: int, ours: set[int]) -> dict[str, int]:
     """The least of several looks, as a reading that is under way holds more."""
     looks = []
     for _ in range(50):
-        folders = (os.listdir(f"/proc/{pid}/{name}") for name in ("fd", "task"))
-        looks.append((memory_kib(pid, "Anonymous"), *map(len, folders)))
+        threads = len(os.listdir(f"/proc/{pid}/task"))
+        looks.append((memory_kib(pid, "Anonymous"), descriptors(pid, ours), threads))
         time.sleep(0.01)
     least = map(min, zip(*looks, strict=True))
     return dict(zip(("memory", "descriptors", "threads"), least, strict=True))
 
 
-def soak(machine: Machine, server: NatsServer) -> Iterator[Figure]:
+def soak(machine: Machine, server: NatsServer, ours: set[int]) -> Iterator[Figure]:
     listener = start_agent(machine, server, "-i", SOAK_INTERVAL)
     scrape_for(listener, SOAK_WARM_UP_SECS, SOAK_SCRAPE_SECS)
-    before = belongings(listener.agent.pid)
+    before = belongings(listener.agent.pid, ours)
     scrapes = scrape_for(listener, SOAK_SECS, SOAK_SCRAPE_SECS)
-    after = belongings(listener.agent.pid)
+    after = belongings(listener.agent.pid, ours)
     yield resident(f"resident after a soak of {scrapes:,} scrapes", listener)
     for name, count in before.items():
         unit, slack = ("KiB", 256) if name == "memory" else ("", 0)
@@ -87,9 +105,8 @@ def soak(machine: Machine, server: NatsServer) -> Iterator[Figure]:
 def measure(machine: Machine) -> Iterator[Figure]:
     machine.sim.add_gpus(GPUS)
     start_job(machine, "crowd", STRANGERS, 0)
-    for number in range(WORKERS):
-        start_worker(machine, number)
+    ours = {pid for number in range(WORKERS) for pid in start_worker(machine, number)}
     server = NatsServer(machine)
     server.start()
     yield from at_work(machine, server)
-    yield from soak(machine, server)
+    yield from soak(machine, server, ours)
