@@ -55,6 +55,11 @@ char *pool_strdup(struct pool *pool, const char *text)
     return pool_strndup(pool, text, strlen(text));
 }
 
+char *pool_strdup_or_null(struct pool *pool, const char *text)
+{
+    return text ? pool_strdup(pool, text) : NULL;
+}
+
 char *pool_vprintf(struct pool *pool, const char *format, va_list args)
 {
     char *formatted = NULL;

@@ -22,6 +22,7 @@ void pool_clear(struct pool *pool);
 /* Room for `count` zeroed items. */
 NEVER_NULL void *pool_alloc(struct pool *pool, size_t count, size_t item_size);
 NEVER_NULL char *pool_strdup(struct pool *pool, const char *text);
+char *pool_strdup_or_null(struct pool *pool, const char *text);
 NEVER_NULL char *pool_strndup(struct pool *pool, const char *text, size_t limit);
 NEVER_NULL PRINTF_LIKE(2) char *pool_printf(struct pool *pool, const char *format, ...);
 NEVER_NULL __attribute__((format(printf, 2, 0))) char *

@@ -18,6 +18,7 @@
 struct observer {
     struct observer_plan plan;
     struct worker_meter *meter;
+    struct describer describer;
 
     pthread_mutex_t driver_lock;
     struct gpu_driver *driver;
@@ -65,7 +66,8 @@ static struct observation *observe(struct observer *observer)
     struct error err;
     struct observation *seen = observation_new(NULL);
     pthread_mutex_lock(&observer->driver_lock);
-    int result = node_read(observer->driver, &seen->pool, &seen->snapshot, &seen->records, &err);
+    int result = node_reread(&observer->describer, observer->driver, &seen->pool, &seen->snapshot,
+                             &seen->records, &err);
     if (result != -ETIMEDOUT)
         retry_driver(observer);
     pthread_mutex_unlock(&observer->driver_lock);

@@ -3,75 +3,17 @@
 #include <sys/utsname.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "ledger/ledger.h"
-#include "node/ancestry.h"
 #include "node/attribute.h"
-#include "policy/command.h"
-#include "policy/model.h"
 #include "policy/queue.h"
 #include "policy/room.h"
-#include "sys/user.h"
-
-struct known_user {
-    uid_t uid;
-    const char *name;
-};
 
 /* What one snapshot is made with. */
 struct survey {
     struct pool *pool;
     int64_t now_us;
-    LIST_OF(struct known_user) users; /* a look-up can cross the network */
+    struct describer *describer;
 };
-
-static const char *name_of(struct survey *survey, uid_t uid)
-{
-    FOR_EACH(user, survey->users)
-        if (user->uid == uid)
-            return user->name;
-    const char *name = user_name(survey->pool, uid);
-    *LIST_ADD(survey->pool, survey->users) = (struct known_user){uid, name};
-    return name;
-}
-
-/* The process that holds the GPU is often a retitled child of the one that names the model. */
-static const char *find_model(struct pool *pool, pid_t pid)
-{
-    for (struct ancestry walk = {.next = pid}; ancestry_step(&walk);) {
-        AUTO_POOL struct pool scratch = {0};
-        string_list argv = proc_read_words(&scratch, proc_root(), walk.stat.pid, "cmdline");
-        if (!model_is_server(&argv))
-            continue;
-        string_list environment = proc_read_words(&scratch, proc_root(), walk.stat.pid, "environ");
-        const char *model = model_detect(&scratch, &argv, &environment).model;
-        if (model)
-            return pool_strdup(pool, text_shorten(&scratch, model, COMMAND_LIMIT));
-    }
-    return NULL;
-}
-
-static const char *find_command(struct pool *pool, pid_t pid)
-{
-    AUTO_POOL struct pool scratch = {0};
-    string_list argv = proc_read_words(&scratch, proc_root(), pid, "cmdline");
-    if (argv.count > 0)
-        return command_text(pool, &argv);
-    /* One that is stuck on its way out has a name left, and may still hold its memory. */
-    struct proc_stat stat;
-    return proc_read_stat(proc_root(), pid, &stat) < 0 ? NULL
-                                                       : pool_printf(pool, "[%s]", stat.name);
-}
-
-static void describe_process(struct survey *survey, struct gpu_process *process)
-{
-    uid_t uid = 0;
-    if (proc_read_uid(proc_root(), process->pid, &uid) < 0)
-        return;
-    process->user = name_of(survey, uid);
-    process->command = find_command(survey->pool, process->pid);
-    process->model = find_model(survey->pool, process->pid);
-}
 
 static struct record_view view_record(struct survey *survey, const struct record *record)
 {
@@ -79,7 +21,7 @@ static struct record_view view_record(struct survey *survey, const struct record
         .id = record->id,
         .purpose = record->purpose,
         .pid = record->foreign ? 0 : record->pid,
-        .user = name_of(survey, record->uid),
+        .user = describe_user(survey->describer, survey->pool, record->uid),
         .command = record->command,
         .note = record->note,
         .parent_id = record->parent ? record->parent->id : NULL,
@@ -94,7 +36,7 @@ static struct record_view view_record(struct survey *survey, const struct record
 static struct gpu_view view_gpu(struct survey *survey, struct gpu *gpu, const record_list *claims)
 {
     FOR_EACH(process, gpu->processes)
-        describe_process(survey, process);
+        describe_process(survey->describer, survey->pool, process);
 
     struct room room = room_on(gpu, claims, NULL);
     struct gpu_view view = {.gpu = *gpu, .state = room.state};
@@ -106,8 +48,8 @@ static struct gpu_view view_gpu(struct survey *survey, struct gpu *gpu, const re
     return view;
 }
 
-int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out,
-              struct records *records, struct error *err)
+int node_reread(struct describer *describer, struct gpu_driver *driver, struct pool *pool,
+                struct snapshot *out, struct records *records, struct error *err)
 {
     gpu_list gpus = {0};
     int result = ledger_read(pool, records, err);
@@ -125,7 +67,8 @@ int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out
         .driver = result == 0 ? pool_strdup(pool, gpu_driver_version(driver)) : NULL,
         .note = result == 0 ? NULL : pool_strdup(pool, err->text),
     };
-    struct survey survey = {.pool = pool, .now_us = clock_now_us()};
+    describer_next_round(describer);
+    struct survey survey = {pool, clock_now_us(), describer};
     FOR_EACH(gpu, gpus)
         *LIST_ADD(pool, out->gpus) = view_gpu(&survey, gpu, &records->claims);
     FOR_EACH(claim, records->claims)
@@ -135,4 +78,11 @@ int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out
     FOR_EACH(waiter, queue)
         *LIST_ADD(pool, out->waiting) = view_record(&survey, *waiter);
     return 0;
+}
+
+int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out,
+              struct records *records, struct error *err)
+{
+    AUTO_DESCRIBER struct describer describer = {0};
+    return node_reread(&describer, driver, pool, out, records, err);
 }

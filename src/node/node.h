@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/gpu.h"
+#include "node/describe.h"
 #include "types/snapshot.h"
 
 /*
@@ -10,3 +11,7 @@
  */
 int node_read(struct gpu_driver *driver, struct pool *pool, struct snapshot *out,
               struct records *records, struct error *err);
+
+/* The same, for a caller that reads again and again with one describer. */
+int node_reread(struct describer *describer, struct gpu_driver *driver, struct pool *pool,
+                struct snapshot *out, struct records *records, struct error *err);

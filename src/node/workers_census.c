@@ -8,6 +8,9 @@
 #define SLICE_PROCESSES 48
 #define LONGEST_ROUND 60
 
+/* The updates after which a process is no longer examined for being young. */
+#define SETTLED_AGE 17
+
 /* Trying more new PIDs than this costs as much as a listing. */
 #define MOST_TRIES 4096
 
@@ -38,9 +41,15 @@ static void add_if_present(struct pool *pool, pid_list *pids, pid_t pid)
         *LIST_ADD(pool, *pids) = pid;
 }
 
+/* A PID is given out before its process appears, so each is tried by two updates. */
+static bool is_newly_given(const struct census *old, pid_t last_pid, pid_t pid)
+{
+    return old->earlier_last_pid > 0 && pid > old->earlier_last_pid && pid <= last_pid;
+}
+
 /*
- * Listing /proc costs several times more than trying the known PIDs and those given out since. A
- * PID is given out before its process appears, so each is tried by two updates.
+ * Listing /proc costs many times more than trying the workers' PIDs and those given out since.
+ * Any other that has ended stays on the list until it is given out again, or the next listing.
  */
 static pid_list list_processes(struct pool *pool, const struct census *old, pid_t last_pid)
 {
@@ -49,8 +58,13 @@ static pid_list list_processes(struct pool *pool, const struct census *old, pid_
         old->updates % LONGEST_ROUND == 0)
         return proc_list_pids(pool, proc_root());
     pid_list pids = {0};
-    FOR_EACH(citizen, old->citizens)
-        add_if_present(pool, &pids, citizen->pid);
+    FOR_EACH(citizen, old->citizens) {
+        if (citizen->root.pid || citizen->age <= SETTLED_AGE ||
+            is_newly_given(old, last_pid, citizen->pid))
+            add_if_present(pool, &pids, citizen->pid);
+        else
+            *LIST_ADD(pool, pids) = citizen->pid;
+    }
     for (pid_t pid = from + 1; pid <= last_pid; pid++)
         if (!census_find(old, pid))
             add_if_present(pool, &pids, pid);
@@ -71,6 +85,8 @@ static struct census recount(const struct census *old)
     census.citizens.items = pool_alloc(&census.pool, pids.count, sizeof(struct citizen));
     FOR_EACH(pid, pids) {
         const struct citizen *known = census_find(old, *pid);
+        if (known && known->age > 2 && is_newly_given(old, census.last_pid, *pid))
+            known = NULL; /* it is another process */
         census.citizens.items[census.citizens.count++] =
             known ? *known : (struct citizen){.pid = *pid};
         if (!known && old->citizens.count > 0)

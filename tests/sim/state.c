@@ -1,10 +1,12 @@
 #include "state.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "script.h"
 
@@ -221,6 +223,13 @@ static bool is_alive(long pid)
 
     if (pid <= 0 || (kill((pid_t)pid, 0) < 0 && errno == ESRCH))
         return false;
+    /* Benchmarks count this against the caller, and a pidfd is several times cheaper. */
+    struct pollfd end = {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN};
+    if (end.fd >= 0) {
+        bool alive = poll(&end, 1, 0) <= 0;
+        close(end.fd);
+        return alive;
+    }
     snprintf(path, sizeof path, "/proc/%ld/stat", pid);
     FILE *stream = fopen(path, "re");
     if (stream) {

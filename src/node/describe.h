@@ -1,0 +1,33 @@
+/* Who runs a GPU's process, with what command, for which model. */
+#pragma once
+
+#include "types/gpu.h"
+
+struct description {
+    pid_t pid;
+    unsigned age; /* in rounds */
+    const char *user, *command, *model;
+};
+
+struct known_user {
+    uid_t uid;
+    const char *name;
+};
+
+/* What is known so far. One that lasts from one snapshot to the next saves most of the reading. */
+struct describer {
+    struct pool pool, earlier_pool;
+    LIST_OF(struct description) current, earlier;
+    LIST_OF(struct known_user) users; /* a look-up can cross the network */
+};
+
+#define AUTO_DESCRIBER __attribute__((cleanup(describer_close)))
+
+void describer_close(struct describer *describer);
+
+/* Forgets the processes that the round before did not ask about. */
+void describer_next_round(struct describer *describer);
+
+/* The texts are put in `pool`. */
+void describe_process(struct describer *describer, struct pool *pool, struct gpu_process *process);
+const char *describe_user(struct describer *describer, struct pool *pool, uid_t uid);
