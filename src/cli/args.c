@@ -57,6 +57,8 @@ static int parse_value(const struct option_spec *spec, const char *text, int64_t
     case OPTION_INTEGER:
         return parse_integer(spec, text, out, err);
     case OPTION_SIZE:
+        if (args_position(spec->value_name, text) > 0)
+            return 0; /* a word that may stand for it, as in "SIZE|auto" */
         result = size_parse(text, out, err);
         break;
     case OPTION_DURATION:
@@ -72,6 +74,8 @@ int args_set(struct args *args, struct setting *setting, enum layer layer, const
              struct error *err)
 {
     const char *value = text ? text : setting->spec->fallback;
+    if (!text && value && layer == LAYER_FLAG && setting->spec->type == OPTION_SWITCH)
+        value = "false"; /* the --no- form of a switch that is on by default */
     int64_t number = 0;
     int result = value ? parse_value(setting->spec, value, &number, err) : 0;
     if (result < 0 || layer < setting->layer)

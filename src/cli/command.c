@@ -16,6 +16,7 @@ const struct command *const commands[] = {
     &release_command,
     &track_command,
     &report_command,
+    &history_command,
     &borrow_command,
     &reclaim_command,
     &workers_command,

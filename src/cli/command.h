@@ -51,6 +51,7 @@ extern const struct command reserve_command;
 extern const struct command release_command;
 extern const struct command track_command;
 extern const struct command report_command;
+extern const struct command history_command;
 extern const struct command borrow_command;
 extern const struct command reclaim_command;
 extern const struct command workers_command;

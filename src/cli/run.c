@@ -1,11 +1,19 @@
+#include <limits.h>
+#include <unistd.h>
+
 #include "base/log.h"
+#include "cli/config.h"
 #include "cli/dispatch.h"
 #include "cli/shared_options.h"
 #include "policy/command.h"
 #include "run/acquire.h"
 #include "sys/program.h"
+#include "track/history.h"
 
 static const struct option_spec options[] = {
+    {"track", .help = "Measure the command, and keep its summary in the history"},
+    {"job-name", 0, OPTION_TEXT, "NAME",
+     .help = "Track it under this name: runs of one name are one job to --memory auto"},
     {"pin", .help = "Bind the command to the CPUs that are near its GPUs"},
     {"lease", 0, OPTION_TEXT, "ID", .help = "Take over the GPUs that `gpuherd place` has leased"},
     {"dry-run", .help = "Say what would be picked and why, and run nothing"},
@@ -42,6 +50,84 @@ static int check_usage(const struct args *args, struct error *err)
     return 0;
 }
 
+struct learner {
+    struct job job;
+    bool has_looked; /* a waiter looks again and again, and warns only once */
+};
+
+static struct estimate learn_size(void *owner)
+{
+    struct learner *learner = owner;
+    struct estimate estimate = history_estimate(&learner->job, !learner->has_looked);
+    learner->has_looked = true;
+    return estimate;
+}
+
+/* A name and a learnt size both imply --track, unless it is turned off at their layer or above. */
+static bool wants_tracking(const struct args *args)
+{
+    enum layer implied = args_layer(args, "job-name");
+    if (memory_is_auto(args))
+        implied = MAX(implied, args_layer(args, "memory"));
+    return args_flag(args, "track") || implied > args_lookup(args, "track")->layer;
+}
+
+/* Finds this very program, and sees that `track` will accept its settings. */
+static int find_tracker(struct pool *pool, const char **path, struct error *err)
+{
+    char *self = pool_alloc(pool, PATH_MAX, 1);
+    if (readlink("/proc/self/exe", self, PATH_MAX - 1) < 0)
+        return error_set(err, errno, "cannot find the tracker: cannot read /proc/self/exe");
+    *path = self;
+    struct args settings = args_create(pool, &track_command);
+    return config_read(&settings, err);
+}
+
+/* Returns only if it fails. The settings of `track` must not file the run under another job. */
+static int exec_tracker(const struct args *args, const char *path, struct error *err)
+{
+    struct pool *pool = args->pool;
+    const char *name = args_text(args, "job-name");
+    string_list words = strings_from_argv(pool, (char *[]){"gpuherd", "track", NULL});
+    strings_add(pool, &words, name ? pool_printf(pool, "--job-name=%s", name) : "--no-job-name");
+    if (memory_is_auto(args))
+        strings_add(pool, &words, "--history");
+    if (args_flag(args, "quiet"))
+        strings_add(pool, &words, "--quiet");
+    strings_add(pool, &words, "--");
+    FOR_EACH(word, args->operands)
+        strings_add(pool, &words, *word);
+    execv(path, strings_to_argv(pool, &words));
+    return error_set(err, errno, "cannot start the tracker, %s", path);
+}
+
+/* Claims the GPUs, and becomes the command or its tracker. */
+static int launch(const struct args *args, const struct wish *wish)
+{
+    /* Nobody should wait for hours to learn of a typing error. */
+    struct error err;
+    const char *tracker = NULL;
+    if (wants_tracking(args) && find_tracker(args->pool, &tracker, &err) < 0)
+        return command_fail(args->command, &err);
+    int result = program_check(args->operands.items[0], &err);
+    if (result == 0) {
+        AUTO_SEEKER struct seeker seeker = {0};
+        int exit_code = acquire_gpus(&seeker, wish);
+        if (exit_code != 0)
+            return exit_code;
+        if (tracker)
+            allowance_export((struct allowance){.claimed = seeker.claimed,
+                                                .is_auto = wish->sizer.estimate != NULL,
+                                                .claim_bytes = seeker.request.demand.claim_bytes});
+        acquire_enter(&seeker);
+        if (tracker && exec_tracker(args, tracker, &err) < 0)
+            return command_fail(args->command, &err);
+        result = program_exec(strings_to_argv(args->pool, &args->operands), &err);
+    }
+    log_say("%s", err.text);
+    return program_exit_code(result);
+}
+
 static int run_main(const struct args *args)
 {
     if (args_flag(args, "status"))
@@ -55,24 +141,18 @@ static int run_main(const struct args *args)
     wish.ntfy =
         (struct ntfy_target){args_text(args, "ntfy"), args_text(args, "ntfy-token-file"), NULL};
     wish.wait &= !wish.lease;
+    struct learner learner = {0};
+    if (memory_is_auto(args) && !wish.lease) {
+        learner.job = job_describe(args->pool, args_text(args, "job-name"), &args->operands);
+        wish.sizer.estimate = learn_size;
+        wish.sizer.owner = &learner;
+    }
     if (args_flag(args, "dry-run"))
         return acquire_dry_run(&wish, args_flag(args, "json"));
     if (check_usage(args, &err) < 0 || (wish.ntfy.url && ntfy_check(&wish.ntfy, &err) < 0))
         return command_misused(args->command, &err);
-
-    /* Nobody should wait for hours to learn of a typing error. */
-    int result = program_check(args->operands.items[0], &err);
-    if (result == 0) {
-        wish.command = command_text(args->pool, &args->operands);
-        AUTO_SEEKER struct seeker seeker = {0};
-        int exit_code = acquire_gpus(&seeker, &wish);
-        if (exit_code != 0)
-            return exit_code;
-        acquire_enter(&seeker);
-        result = program_exec(strings_to_argv(args->pool, &args->operands), &err);
-    }
-    log_say("%s", err.text);
-    return program_exit_code(result);
+    wish.command = command_text(args->pool, &args->operands);
+    return launch(args, &wish);
 }
 
 const struct command run_command = {

@@ -24,8 +24,10 @@ const struct option_spec selection_options[] = {
     {"max-gpus", 0, OPTION_INTEGER, "N", "Take up to this many (default: the minimum)",
      .max = GPU_LIMIT},
     {"gpu", 0, OPTION_TEXTS, "LIST", .help = "Exactly these indices or UUIDs, in this order"},
-    {"memory", 'm', OPTION_SIZE, "SIZE",
-     "Claim only this much of each GPU, so that jobs can share it", .min = 1},
+    {"memory", 'm', OPTION_SIZE, "SIZE|auto",
+     "Claim only this much of each GPU, so that jobs can share it. With auto, `run` learns the "
+     "size from the job's history",
+     .min = 1},
     {"min-memory", 0, OPTION_SIZE, "SIZE", "Only GPUs with this much available", .fallback = "2G"},
     {"require-idle", .help = "Only GPUs that nobody uses"},
     {"max-util", 0, OPTION_INTEGER, "PCT", "Only GPUs that are at most this busy",
@@ -122,6 +124,11 @@ static int settle_list(const struct args *args, struct count min, struct count m
     return 0;
 }
 
+bool memory_is_auto(const struct args *args)
+{
+    return args_text(args, "memory") && args_number(args, "memory") == 0;
+}
+
 static void read_demand(const struct args *args, struct wish *wish)
 {
     struct demand demand = {
@@ -131,9 +138,11 @@ static void read_demand(const struct args *args, struct wish *wish)
         .require_idle = args_flag(args, "require-idle"),
     };
     /* --memory replaces a minimum from any lower layer, such as the default. */
-    if (args_layer(args, "min-memory") < args_layer(args, "memory"))
-        demand.available_bytes = 0;
-    demand.available_bytes = MAX(demand.available_bytes, demand.claim_bytes);
+    bool replaced = args_layer(args, "min-memory") < args_layer(args, "memory");
+    int64_t least_bytes = replaced ? 0 : demand.available_bytes;
+    if (demand.claim_bytes != WHOLE_GPU)
+        demand.available_bytes = MAX(least_bytes, demand.claim_bytes);
+    wish->sizer.least_available_bytes = least_bytes;
     wish->request.demand = demand;
     wish->memory_by_default =
         demand.claim_bytes == WHOLE_GPU && args_layer(args, "min-memory") == LAYER_DEFAULT;
@@ -165,6 +174,11 @@ int wish_from_args(const struct args *args, struct wish *out, struct error *err)
     };
     if (out->request.strict && !out->request.gpu_type && args_layer(args, "strict") == LAYER_FLAG)
         return error_say(err, EINVAL, "--strict needs --gpu-type");
+    if (memory_is_auto(args) && args->command->operands != OPERANDS_COMMAND)
+        return error_say(err, EINVAL,
+                         "--memory auto learns from a command's runs, and %s has no command: "
+                         "give a size",
+                         args->command->name);
     read_demand(args, out);
     read_patience(args, out);
     return settle_list(args, min, max, out, err);

@@ -8,5 +8,7 @@ extern const struct option_spec driver_options[], ntfy_options[], selection_opti
 
 int gpu_names_from_args(const struct args *args, string_list *out, struct error *err);
 
+bool memory_is_auto(const struct args *args);
+
 /* What the selection and driver options say, with their conflicts settled or refused. */
 int wish_from_args(const struct args *args, struct wish *out, struct error *err);

@@ -4,12 +4,14 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/args.h"
 #include "supervise/proxy.h"
 #include "sys/program.h"
+#include "track/history.h"
 #include "track/output.h"
 #include "view/summary.h"
 
@@ -20,11 +22,14 @@ static const struct option_spec options[] = {
     {"format", 'f', OPTION_CHOICE, "json|csv",
      .help = "Of the samples (default: csv for *.csv, else json)"},
     {"summary", 0, OPTION_TEXT, "FILE", .help = "Write the totals here, as JSON"},
-    {"job-name", 'n', OPTION_TEXT, "NAME", .help = "A label for the samples and the summary"},
+    {"job-name", 'n', OPTION_TEXT, "NAME",
+     .help = "A label for the samples, the summary and the history"},
     {"count", 0, OPTION_INTEGER, "N", "Write no more samples than this", .min = 1,
      .max = INT64_MAX},
     {"pid", 'p', OPTION_INTEGER, "PID", "Follow a process that is already running", .min = 1,
      .max = INT32_MAX},
+    {"history", .help = "Keep a command's summary for `gpuherd history`; --no-history does not",
+     .fallback = "true"},
     {"quiet", 'q', .help = "Print no summary"},
     {0},
 };
@@ -100,6 +105,15 @@ static int tell(const struct args *args, const struct track_result *result, int 
     return summary_fd < 0 ? 0 : write_summary(summary, summary_fd);
 }
 
+static void remember(const struct job *job, struct past_run run, const struct track_result *result)
+{
+    run.ended_ms = clock_wall_ms();
+    run.exit_code = program_status_code(result->wait_status);
+    struct summary bare = {.exit_code = reading_of(run.exit_code),
+                           .wall_secs = (double)MAX(0, run.ended_ms - run.started_ms) / 1000};
+    history_record(job, &run, result->has_summary ? &result->summary : &bare);
+}
+
 static int wrap(const struct args *args)
 {
     struct error err;
@@ -107,6 +121,9 @@ static int wrap(const struct args *args)
     struct track_result tracked = {0};
     struct sampling settings = sampling_from(args);
     char **argv = strings_to_argv(args->pool, &args->operands);
+    /* The words are wiped once the job has started. */
+    struct job job = job_describe(args->pool, settings.job_name, &args->operands);
+    struct past_run run = {.started_ms = clock_wall_ms(), .allowance = allowance_take()};
     int result = program_check(argv[0], &err);
     if (result == 0 && open_files(args, &files, &err) < 0)
         return command_fail(args->command, &err);
@@ -116,6 +133,8 @@ static int wrap(const struct args *args)
         log_say("%s", err.text);
         return program_exit_code(result);
     }
+    if (args_flag(args, "history"))
+        remember(&job, run, &tracked);
     tell(args, &tracked, files.summary);
     return proxy_end_like(tracked.wait_status);
 }

@@ -67,12 +67,9 @@ static void add_memory(struct summary_fold *fold, const struct tree_sample *tree
     fold->peak_rss_since_bytes = 0;
 }
 
-static void add_gpus(struct summary_fold *fold, double secs, const struct tree_sample *tree)
+void summary_add_gpu_peaks(struct summary_fold *fold, const struct tree_sample *tree)
 {
     struct summary *sum = &fold->so_far;
-    accumulate(&fold->gpu_usage, tree->gpu_usage, secs);
-    fold->use_seen |= tree->gpu_usage.known && tree->gpus_touched.value > 0;
-    accumulate(&fold->gpus_touched, tree->gpus_touched, secs);
     sum->peak_gpus_touched = reading_max(sum->peak_gpus_touched, tree->gpus_touched);
     sum->peak_gpu_bytes = reading_max(sum->peak_gpu_bytes, tree->gpu_bytes);
 
@@ -85,6 +82,14 @@ static void add_gpus(struct summary_fold *fold, double secs, const struct tree_s
         sum->gpu_capacity_bytes = tree->fullest_gpu_capacity_bytes;
     sum->peak_fullest_gpu_bytes = reading_max(sum->peak_fullest_gpu_bytes, fullest);
     fold->fullest_missed |= !fullest.known && tree->gpu_bytes.value > 0;
+}
+
+static void add_gpus(struct summary_fold *fold, double secs, const struct tree_sample *tree)
+{
+    accumulate(&fold->gpu_usage, tree->gpu_usage, secs);
+    fold->use_seen |= tree->gpu_usage.known && tree->gpus_touched.value > 0;
+    accumulate(&fold->gpus_touched, tree->gpus_touched, secs);
+    summary_add_gpu_peaks(fold, tree);
 }
 
 void summary_add(struct summary_fold *fold, double interval_secs, const struct tree_sample *tree)

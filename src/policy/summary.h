@@ -26,5 +26,8 @@ struct summary_fold {
 
 void summary_add(struct summary_fold *fold, double interval_secs, const struct tree_sample *tree);
 
+/* A reading of the GPUs between two samples, which can only raise their peaks. */
+void summary_add_gpu_peaks(struct summary_fold *fold, const struct tree_sample *tree);
+
 /* Without the name, the exit code and the GPUs given, which no sample holds. */
 struct summary summary_finish(const struct summary_fold *fold);

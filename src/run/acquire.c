@@ -11,6 +11,8 @@
 #include "run/pin.h"
 #include "run/wait.h"
 #include "sys/program.h"
+#include "view/figure.h"
+#include "view/history.h"
 #include "view/selection.h"
 
 #define EVICTION_MS 30000
@@ -28,6 +30,22 @@ static int exit_code_of(enum outcome outcome)
     return outcome == OUTCOME_NEVER ? EXIT_WRAPPER_FAILED : EXIT_NOT_NOW;
 }
 
+/* Why the size is what it is, or NULL if the user chose it. */
+static const char *explain_size(struct seeker *seeker)
+{
+    if (!seeker->wish->sizer.estimate)
+        return NULL;
+    bool whole = seeker->request.demand.claim_bytes != seeker->estimate.claim_bytes;
+    return history_explain(&seeker->look_pool, &seeker->estimate, whole);
+}
+
+static void tell_size(struct seeker *seeker)
+{
+    const char *reason = explain_size(seeker);
+    if (reason)
+        log_detail("--memory auto: %s", reason);
+}
+
 static int refuse(struct seeker *seeker, int64_t waited_ms)
 {
     struct pool *pool = &seeker->look_pool;
@@ -43,6 +61,7 @@ static int refuse(struct seeker *seeker, int64_t waited_ms)
     string_list reasons = selection_reasons(pool, &seeker->request, selection);
     FOR_EACH(reason, reasons)
         log_detail("%s", *reason);
+    tell_size(seeker);
     if (curable)
         log_say("see `gpuherd status`%s", timed_out ? "" : ", or add --wait to join the queue");
     else
@@ -80,6 +99,7 @@ static void announce(struct seeker *seeker, int64_t waited_ms)
     const char *after = pool_printf(pool, " after waiting %s", duration_text(waited_ms).text);
     log_say("claimed %s%s%s", bytes == WHOLE_GPU ? "" : share, selection_gpu_names(pool, picked),
             waited_ms > 0 ? after : "");
+    tell_size(seeker);
 }
 
 static void notify(struct seeker *seeker, int64_t waited_ms)
@@ -162,11 +182,25 @@ static void print_dry_run(struct seeker *seeker, const string_list *environment)
         printf("Would pick %s: %s\n",
                selection->picked.count ? selection_gpu_names(pool, &selection->picked) : "no GPU",
                environment->items[0]);
+    const char *size = explain_size(seeker);
+    if (size)
+        printf("--memory auto: %s\n", size);
     FOR_EACH(assessment, selection->assessments) {
         const char *reason = selection_reason(pool, &seeker->request, assessment);
         printf("%c GPU %d: %s\n", assessment->picked ? '*' : ' ', assessment->gpu->index,
                text_printable(pool, reason));
     }
+}
+
+static void add_size(struct seeker *seeker, json_t *document)
+{
+    const char *reason = explain_size(seeker);
+    if (!reason)
+        return;
+    int64_t bytes = seeker->request.demand.claim_bytes;
+    json_t *mib = json_whole(in_mib((struct reading){(double)bytes, bytes != WHOLE_GPU}));
+    json_object_set_new(document, "memory_auto",
+                        json_pack("{s:o, s:s}", "claim_mib", mib, "reason", reason));
 }
 
 int acquire_dry_run(const struct wish *wish, bool json)
@@ -185,6 +219,7 @@ int acquire_dry_run(const struct wish *wish, bool json)
             if (!visible && selection->outcome == OUTCOME_GRANTED)
                 visible = text_after(*change, "CUDA_VISIBLE_DEVICES=");
         AUTO_JSON json_t *document = selection_json(&seeker.request, selection, visible);
+        add_size(&seeker, document);
         json_print(document, stdout);
     } else {
         print_dry_run(&seeker, &environment);

@@ -11,6 +11,10 @@
 
 int seeker_read_gpus(struct seeker *seeker, struct error *err)
 {
+    /* Here, because this precedes every decision that can grant, and is never under the lock. */
+    const struct sizer *sizer = &seeker->wish->sizer;
+    if (sizer->estimate)
+        seeker->estimate = sizer->estimate(sizer->owner);
     if (!seeker->driver)
         return 0;
     struct pool pool = {0};
@@ -161,8 +165,9 @@ int seeker_decide(struct seeker *seeker, struct error *err)
 
     const struct record *queued = seeker_in_queue(seeker);
     node_attribute(&seeker->gpus, &seeker->records.claims);
-    seeker->selection = select_gpus(pool, &seeker->gpus, &seeker->records, request,
-                                    queued ? queued : &seeker->ticket);
+    seeker->selection =
+        sizing_select(pool, &seeker->gpus, &seeker->records, request,
+                      queued ? queued : &seeker->ticket, &seeker->wish->sizer, &seeker->estimate);
     return 0;
 }
 
@@ -239,7 +244,10 @@ bool seeker_needs_ticket(struct seeker *seeker)
     if (!seeker->wish->wait || seeker->selection.outcome != OUTCOME_NOT_NOW)
         return false;
     const struct record *queued = seeker_in_queue(seeker);
-    return !queued || queued->gpus.count != candidates(seeker).count;
+    const struct demand *demand = &seeker->request.demand;
+    return !queued || queued->gpus.count != candidates(seeker).count ||
+           queued->demand.claim_bytes != demand->claim_bytes ||
+           queued->demand.available_bytes != demand->available_bytes;
 }
 
 static int join_queue(struct seeker *seeker, struct ledger_lock *lock, struct error *err)

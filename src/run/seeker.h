@@ -4,7 +4,7 @@
 #include "gpu/gpu.h"
 #include "ledger/ledger.h"
 #include "net/ntfy.h"
-#include "policy/select.h"
+#include "run/sizing.h"
 
 /* A claim that ends after a time or with another process, and not with this one. */
 struct reservation {
@@ -19,6 +19,7 @@ struct wish {
     struct request request; /* without its lists of GPUs */
     string_list gpu_names;  /* from --gpu */
     bool memory_by_default; /* the user named no amount */
+    struct sizer sizer;
     const char *command;
     const char *lease; /* the ID of one to take over, which then decides the request; or NULL */
     struct reservation reservation; /* zeroed for a command's own claim */
@@ -49,6 +50,7 @@ struct seeker {
     unsigned details;
     struct pool gpu_pool;
     gpu_list gpus;
+    struct estimate estimate;                /* from the wish's sizer, at the same time */
     LIST_OF(struct claim_watch) claims_seen; /* one for each GPU */
 
     /* The last reading of the ledger, and the decision made from both. */
@@ -80,5 +82,6 @@ int seeker_try(struct seeker *seeker, struct error *err);
 /* Its own record in the last reading of the ledger, or NULL if it is not in the queue. */
 const struct record *seeker_in_queue(const struct seeker *seeker);
 
-/* Whether it should be in the queue and is not, or is there with GPUs that have changed since. */
+/* Whether it should be in the queue and is not, or is there with GPUs or a size that have changed.
+ */
 bool seeker_needs_ticket(struct seeker *seeker);

@@ -129,12 +129,16 @@ static struct reading take(struct tree *tree, enum usage_kind kind)
     return reading;
 }
 
-void tree_read(struct tree *tree, struct tree_sample *out)
+void tree_refresh(struct tree *tree)
 {
     struct usage growth = walk(tree);
     for (size_t kind = 0; kind < USAGE_KINDS; kind++)
         tree->unreported.of[kind] += growth.of[kind];
+}
 
+void tree_read(struct tree *tree, struct tree_sample *out)
+{
+    tree_refresh(tree);
     size_t live = 0, readable = 0;
     uint64_t rss_pages = 0;
     for (const struct member *member = tree->first; member; member = member->next) {

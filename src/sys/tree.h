@@ -35,6 +35,9 @@ int tree_attach(struct tree *tree, pid_t pid, struct error *err);
 
 void tree_close(struct tree *tree);
 
+/* Finds the members of this moment. What they have used counts in the next reading. */
+void tree_refresh(struct tree *tree);
+
 /* Fills in children, CPU time, RSS and disk bytes. */
 void tree_read(struct tree *tree, struct tree_sample *out);
 

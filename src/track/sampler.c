@@ -16,6 +16,10 @@
 #define DRIVER_START_MS 100
 #define DRIVER_READ_MS 1000
 
+/* The gap between glances grows with the job's age, until the samples are as frequent. */
+#define FIRST_GLANCE_US 100000
+#define GLANCES_PER_AGE 10
+
 #define OUTPUT_PATIENCE_MS 1000
 #define FINISH_PATIENCE_MS 5000
 
@@ -107,18 +111,56 @@ static void take_first_readings(struct sampler *sampler)
         gpu_set_timeout(sampler->driver, DRIVER_READ_MS);
 }
 
-/* Keeps to the grid of the start, and skips what was missed. Returns whether to go on after it. */
-static bool await_next_sample(const struct sampler *sampler)
+/* Keeps to the grid of the start, and skips what was missed. */
+static int64_t next_sample_us(const struct sampler *sampler)
 {
     int64_t interval_us = sampler->settings.interval_ms * 1000;
     int64_t now_us = clock_now_us();
     int64_t due_us = now_us + interval_us - (now_us - sampler->started_us) % interval_us;
     if (due_us - sampler->sampled_us < interval_us / 2)
         due_us += interval_us; /* the last was late, and so short an interval would be noise */
-    int64_t left_us = due_us - now_us;
+    return due_us;
+}
+
+/* Returns false at once when sampling is to end. */
+static bool sleep_until(const struct sampler *sampler, int64_t due_us)
+{
+    int64_t left_us = due_us - clock_now_us();
+    left_us = MAX(0, left_us);
     struct timespec timeout = {left_us / 1000000, left_us % 1000000 * 1000};
     return ppoll(&(struct pollfd){.fd = sampler->stop_fd, .events = POLLIN}, 1, &timeout, NULL) <=
            0;
+}
+
+/* Reads only GPU memory, and only for the summary. */
+static void glance(struct sampler *sampler)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct error ignored; /* the next sample meets the same */
+    gpu_list gpus;
+    if (gpu_read(sampler->driver, 0, &pool, &gpus, &ignored) < 0)
+        return;
+    struct tree_sample share = {0};
+    tree_refresh(sampler->tree);
+    gpu_share_read(&gpus, sampler->tree, &share);
+    if (share.gpus_touched.value > 0)
+        summary_add_gpu_peaks(&sampler->fold, &share);
+}
+
+/* A short job may end before its first sample, so a young one is glanced at in between. */
+static bool await_next_sample(struct sampler *sampler)
+{
+    int64_t due_us = next_sample_us(sampler);
+    while (wraps_a_job(sampler) && sampler->driver) {
+        int64_t now_us = clock_now_us();
+        int64_t gap_us = MAX(FIRST_GLANCE_US, (now_us - sampler->started_us) / GLANCES_PER_AGE);
+        if (now_us + gap_us + gap_us / 2 > due_us)
+            break;
+        if (!sleep_until(sampler, now_us + gap_us))
+            return false;
+        glance(sampler);
+    }
+    return sleep_until(sampler, due_us);
 }
 
 static bool has_more_to_do(const struct sampler *sampler)
