@@ -18,6 +18,8 @@ set(fleet_sources fleet/agent.c fleet/agent_link.c fleet/bus.c fleet/bus_board.c
     fleet/bus_identity.c fleet/bus_place.c fleet/listen.c)
 list(TRANSFORM fleet_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(REMOVE_ITEM sources ${fleet_sources})
+# This needs ncurses, which only gpuherd-top links.
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/view/screen.c)
 add_library(herd STATIC ${sources})
 # Not -I: sys/file.h and sys/user.h must not hide the system's headers of the same names.
 target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
@@ -58,4 +60,14 @@ if(GPUHERD_FLEET AND FLEET_FOUND)
     set_target_properties(gpuherd-fleet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 else()
     message(STATUS "Building without libnats, libevent or libcrypto: agent and --fleet will not work")
+endif()
+
+option(GPUHERD_TOP "Build gpuherd-top, for top, if ncursesw is there" ON)
+pkg_check_modules(NCURSES IMPORTED_TARGET ncursesw)
+if(GPUHERD_TOP AND NCURSES_FOUND)
+    add_executable(gpuherd-top cli/top_main.c view/screen.c)
+    target_link_libraries(gpuherd-top PRIVATE herd PkgConfig::NCURSES)
+    set_target_properties(gpuherd-top PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+else()
+    message(STATUS "Building without ncursesw: top will not work")
 endif()

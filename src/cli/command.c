@@ -11,6 +11,7 @@
 /* clang-format off */
 const struct command *const commands[] = {
     &status_command,
+    &top_command,
     &run_command,
     &reserve_command,
     &release_command,

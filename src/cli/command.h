@@ -46,6 +46,7 @@ struct command {
 };
 
 extern const struct command status_command;
+extern const struct command top_command;
 extern const struct command run_command;
 extern const struct command reserve_command;
 extern const struct command release_command;

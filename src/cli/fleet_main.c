@@ -5,9 +5,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/text.h"
-#include "cli/dispatch.h"
 #include "cli/fleet_options.h"
+#include "cli/hand_over.h"
 #include "fleet/agent.h"
 #include "fleet/bus_place.h"
 #include "sys/program.h"
@@ -141,21 +140,11 @@ static int place_main(const struct args *args)
 
 int main(int argc, char *argv[])
 {
-    static const struct {
-        const struct command *command;
-        int (*main)(const struct args *args);
-    } mains[] = {
+    static const struct handed_command handed[] = {
         {&agent_command, agent_main},
         {&status_command, status_main},
         {&workers_command, workers_main},
         {&place_command, place_main},
     };
-    for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(mains); i++) {
-        struct command command = *mains[i].command;
-        command.main = mains[i].main;
-        if (text_equal(command.name, argv[1]))
-            return dispatch(&command, argv + 2);
-    }
-    log_say("gpuherd-fleet is for gpuherd to start (see `gpuherd agent --help`)");
-    return EXIT_USAGE;
+    return take_over(handed, ARRAY_SIZE(handed), argc, argv);
 }

@@ -2,9 +2,8 @@
 
 #include <ctype.h>
 
+#include "cli/hand_over.h"
 #include "policy/secret.h"
-#include "sys/helper.h"
-#include "sys/program.h"
 
 const struct option_spec fleet_options[] = {
     {"fleet", 0, OPTION_TEXT, "URL", .help = "The fleet's NATS server, such as nats://hub:4222"},
@@ -61,16 +60,7 @@ int fleet_hand_over(const struct args *args)
     struct target target;
     if (args_text(args, "fleet") && fleet_target_from_args(args, &target, &err) < 0)
         return command_misused(args->command, &err);
-    const char *helper = NULL;
-    if (helper_find(args->pool, "gpuherd-fleet", "libnats and libevent", &helper, &err) == 0) {
-        string_list argv = {0};
-        strings_add(args->pool, &argv, helper);
-        strings_add(args->pool, &argv, args->command->name);
-        for (char *const *word = args->words; *word; word++)
-            strings_add(args->pool, &argv, *word);
-        program_exec(strings_to_argv(args->pool, &argv), &err);
-    }
-    return command_fail(args->command, &err);
+    return hand_over(args, "gpuherd-fleet", "libnats and libevent");
 }
 
 struct place_request place_request_from_args(const struct args *args)

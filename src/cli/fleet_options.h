@@ -9,10 +9,7 @@ extern const struct option_spec fleet_options[], cgroup_options[];
 
 int fleet_target_from_args(const struct args *args, struct target *out, struct error *err);
 
-/*
- * Starts the same command afresh in gpuherd-fleet, which has the libraries for it. Returns only if
- * that fails, with the exit code.
- */
+/* Checks the options, and hands over to gpuherd-fleet. Returns only if that fails. */
 int fleet_hand_over(const struct args *args);
 
 struct place_request place_request_from_args(const struct args *args);

@@ -1,10 +1,9 @@
-#include "view/status.h"
+#include "view/status_table.h"
 
 #include "base/text.h"
 #include "base/units.h"
-#include "view/table.h"
+#include "view/status.h"
 
-#define WIDE_TERMINAL 100
 #define HOT_CELSIUS 85
 
 static const char *const state_colours[] = {
@@ -53,13 +52,6 @@ static const struct table_column queue_columns[] = {
     {"COMMAND", .least_width = 10, .dispensable = 1},
 };
 
-/* What every part of the page is drawn with. */
-struct page {
-    const struct snapshot *snapshot;
-    struct terminal terminal;
-    struct pool *pool;
-};
-
 static const char *gib_number(struct pool *pool, double bytes)
 {
     int64_t tenths = (int64_t)(bytes / GIB * 10);
@@ -93,17 +85,7 @@ static const char *age_text(struct pool *pool, int64_t ms)
     return ms < 1000 ? "0s" : pool_strdup(pool, duration_text(ms - ms % 1000).text);
 }
 
-static void print_section(const struct page *page, const char *title, const struct table *table)
-{
-    if (table->cells.count == 0)
-        return;
-    fputc('\n', page->terminal.out);
-    if (title)
-        terminal_say(&page->terminal, COLOUR_BOLD, title);
-    table_print(table, &page->terminal);
-}
-
-static void print_heading(const struct page *page)
+const char *status_heading(const struct status_page *page)
 {
     const struct snapshot *snapshot = page->snapshot;
     size_t total = snapshot->gpus.count, idle = 0;
@@ -119,12 +101,11 @@ static void print_heading(const struct page *page)
         strings_add(pool, &facts, pool_printf(pool, "%zu waiting", snapshot->waiting.count));
     if (snapshot->driver)
         strings_add(pool, &facts, pool_printf(pool, "driver %s", snapshot->driver));
-    terminal_say(&page->terminal, COLOUR_BOLD,
-                 pool_printf(pool, "%s: %s", snapshot->host, strings_join(pool, &facts, ", ")));
+    return pool_printf(pool, "%s: %s", snapshot->host, strings_join(pool, &facts, ", "));
 }
 
 /* The maker's name is the first thing that a narrow terminal can do without. */
-static const char *short_name(const struct page *page, const char *name)
+static const char *short_name(const struct status_page *page, const char *name)
 {
     static const char *const brands[] = {"NVIDIA ", "GeForce "};
     for (size_t i = 0; name && page->terminal.width < WIDE_TERMINAL && i < ARRAY_SIZE(brands); i++)
@@ -134,7 +115,7 @@ static const char *short_name(const struct page *page, const char *name)
 }
 
 /* Solid for what is used, and shaded for what is free but promised. */
-static const char *memory_bar(const struct page *page, const struct gpu_view *view)
+static const char *memory_bar(const struct status_page *page, const struct gpu_view *view)
 {
     const struct gpu *gpu = &view->gpu;
     double total = gpu->total_bytes.value;
@@ -142,8 +123,7 @@ static const char *memory_bar(const struct page *page, const struct gpu_view *vi
         return NULL;
     double promised =
         view->available_bytes.known ? gpu->free_bytes.value - view->available_bytes.value : 0;
-    size_t cells = page->terminal.width < WIDE_TERMINAL ? 10 : 16;
-    return terminal_bar(&page->terminal, page->pool, cells, gpu->used_bytes.value / total,
+    return terminal_bar(&page->terminal, page->pool, page->bar_cells, gpu->used_bytes.value / total,
                         promised / total);
 }
 
@@ -155,7 +135,7 @@ static const char *memory_figure(struct pool *pool, const struct gpu *gpu)
                        gpu->total_bytes.value / GIB);
 }
 
-static void print_gpus(const struct page *page)
+struct table status_gpu_table(const struct status_page *page)
 {
     struct pool *pool = page->pool;
     struct table table = TABLE_OF(pool, gpu_columns);
@@ -173,7 +153,7 @@ static void print_gpus(const struct page *page)
                   gpu->temperature_celsius.value >= HOT_CELSIUS ? COLOUR_RED : NULL);
         table_add(&table, measure(pool, gpu->power_watts, "W"), NULL);
     }
-    print_section(page, NULL, &table);
+    return table;
 }
 
 static bool has_compute_process(const struct gpu *gpu)
@@ -184,40 +164,44 @@ static bool has_compute_process(const struct gpu *gpu)
     return false;
 }
 
-/* The states that the tables alone would leave a puzzle. */
-static void print_remarks(const struct page *page)
+const char *status_state_colour(enum gpu_state state)
 {
-    bool first = true;
-    FOR_EACH(view, page->snapshot->gpus) {
-        const char *remark = view->gpu.error;
-        if (view->state == GPU_BUSY && !has_compute_process(&view->gpu))
-            remark = "its memory is held by no process that can be seen from here";
-        if (!remark)
-            continue;
-        fputs(first ? "\n" : "", page->terminal.out);
-        first = false;
-        terminal_say(&page->terminal, state_colours[view->state],
-                     pool_printf(page->pool, "GPU %d: %s", view->gpu.index, remark));
-    }
+    return state_colours[state];
 }
 
-static void print_processes(const struct page *page)
+const char *status_remark(struct pool *pool, const struct gpu_view *view)
+{
+    const char *remark = view->gpu.error;
+    if (view->state == GPU_BUSY && !has_compute_process(&view->gpu))
+        remark = "its memory is held by no process that can be seen from here";
+    return remark ? pool_printf(pool, "GPU %d: %s", view->gpu.index, remark) : NULL;
+}
+
+process_rows status_list_processes(const struct status_page *page)
+{
+    process_rows rows = {0};
+    FOR_EACH(view, page->snapshot->gpus)
+        FOR_EACH(process, view->gpu.processes)
+            *LIST_ADD(page->pool, rows) = (struct process_row){&view->gpu, process};
+    return rows;
+}
+
+struct table status_process_table(const struct status_page *page, const process_rows *rows)
 {
     struct pool *pool = page->pool;
     struct table table = TABLE_OF(pool, process_columns);
-    FOR_EACH(view, page->snapshot->gpus) {
-        FOR_EACH(process, view->gpu.processes) {
-            const char *colour = process->kind == GPU_PROCESS_GRAPHICS ? COLOUR_DIM : NULL;
-            table_add(&table, pool_printf(pool, "%d", view->gpu.index), COLOUR_BOLD);
-            table_add(&table, pid_text(pool, process->pid), colour);
-            table_add(&table, process->user, colour);
-            table_add(&table, size(pool, process->vram_bytes), colour);
-            table_add(&table, measure(pool, process->utilization_pct, "%"), colour);
-            table_add(&table, process->model, COLOUR_BOLD);
-            table_add(&table, process->command, colour);
-        }
+    FOR_EACH(row, *rows) {
+        const struct gpu_process *process = row->process;
+        const char *colour = process->kind == GPU_PROCESS_GRAPHICS ? COLOUR_DIM : NULL;
+        table_add(&table, pool_printf(pool, "%d", row->gpu->index), COLOUR_BOLD);
+        table_add(&table, pid_text(pool, process->pid), colour);
+        table_add(&table, process->user, colour);
+        table_add(&table, size(pool, process->vram_bytes), colour);
+        table_add(&table, measure(pool, process->utilization_pct, "%"), colour);
+        table_add(&table, process->model, COLOUR_BOLD);
+        table_add(&table, process->command, colour);
     }
-    print_section(page, "Processes", &table);
+    return table;
 }
 
 /* A claim on several GPUs is shown once. */
@@ -261,7 +245,7 @@ static const char *claim_note(struct pool *pool, const struct record_view *claim
     return claim->note ? claim->note : claim->parent_id ? "nested" : NULL;
 }
 
-static void print_claims(const struct page *page)
+struct table status_claim_table(const struct status_page *page)
 {
     struct pool *pool = page->pool;
     claim_rows rows = {0};
@@ -285,7 +269,7 @@ static void print_claims(const struct page *page)
         table_add(&table, claim_note(pool, claim), NULL);
         table_add(&table, claim->command, NULL);
     }
-    print_section(page, "Claims", &table);
+    return table;
 }
 
 static const char *wish_text(struct pool *pool, const struct record_view *waiter)
@@ -297,7 +281,7 @@ static const char *wish_text(struct pool *pool, const struct record_view *waiter
     return waiter->stopped ? pool_printf(pool, "%s (stopped)", wish) : wish;
 }
 
-static void print_queue(const struct page *page)
+struct table status_queue_table(const struct status_page *page)
 {
     struct pool *pool = page->pool;
     struct table table = TABLE_OF(pool, queue_columns);
@@ -311,17 +295,5 @@ static void print_queue(const struct page *page)
         table_add(&table, age_text(pool, waiter->age_ms), colour);
         table_add(&table, waiter->command, colour);
     }
-    print_section(page, "Queue", &table);
-}
-
-void status_print(const struct snapshot *snapshot, FILE *out)
-{
-    AUTO_POOL struct pool pool = {0};
-    struct page page = {snapshot, terminal_of(out), &pool};
-    print_heading(&page);
-    print_gpus(&page);
-    print_remarks(&page);
-    print_processes(&page);
-    print_claims(&page);
-    print_queue(&page);
+    return table;
 }

@@ -67,7 +67,7 @@ static bool narrow_one(const struct table *table, size_t *widths, bool forced)
     return widest != NULL;
 }
 
-static size_t *fit_columns(const struct table *table, size_t room)
+size_t *table_fit(const struct table *table, size_t room)
 {
     size_t *widths = pool_alloc(table->pool, table->column_count, sizeof *widths);
     for (size_t i = 0; i < table->column_count; i++) {
@@ -112,7 +112,7 @@ void table_print(const struct table *table, const struct terminal *terminal)
 {
     if (table->cells.count == 0)
         return;
-    const size_t *widths = fit_columns(table, terminal->width);
+    const size_t *widths = table_fit(table, terminal->width);
     struct table_cell *titles = pool_alloc(table->pool, table->column_count, sizeof *titles);
     for (size_t i = 0; i < table->column_count; i++)
         titles[i] = (struct table_cell){table->columns[i].title, COLOUR_DIM};

@@ -31,4 +31,7 @@ struct table {
 /* Fills the next cell with any bytes, or with a dash for NULL. The colour may be NULL. */
 void table_add(struct table *table, const char *bytes, const char *colour);
 
+/* The width that each column gets in so much room: 0 for one that is left out. */
+NEVER_NULL size_t *table_fit(const struct table *table, size_t room);
+
 void table_print(const struct table *table, const struct terminal *terminal);

@@ -96,12 +96,13 @@ static size_t cells_for(double fraction, size_t cells)
 const char *terminal_bar(const struct terminal *terminal, struct pool *pool, size_t cells,
                          double solid, double shaded)
 {
-    static const char *const glyphs[2][3] = {{"#", "+", "."}, {"█", "▒", "·"}};
+    static const char *const styles[][3] = {{"#", "+", "."}, {"█", "▒", "·"}, {"■", "□", "·"}};
+    const char *const *glyphs = styles[!terminal->utf8 ? 0 : terminal->square_bars ? 2 : 1];
     size_t solid_end = cells_for(solid, cells);
     size_t shaded_end = cells_for(solid + shaded, cells);
     char *bar = pool_alloc(pool, cells + 1, sizeof "█");
     char *end = bar;
     for (size_t i = 0; i < cells; i++)
-        end = stpcpy(end, glyphs[terminal->utf8][i < solid_end ? 0 : i < shaded_end ? 1 : 2]);
+        end = stpcpy(end, glyphs[i < solid_end ? 0 : i < shaded_end ? 1 : 2]);
     return bar;
 }

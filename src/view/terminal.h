@@ -9,9 +9,11 @@
 #define COLOUR_RESET "\033[0m"
 #define COLOUR_BOLD "\033[1m"
 #define COLOUR_DIM "\033[2m"
+#define COLOUR_REVERSE "\033[7m"
 #define COLOUR_RED "\033[31m"
 #define COLOUR_GREEN "\033[32m"
 #define COLOUR_YELLOW "\033[33m"
+#define COLOUR_BLUE "\033[34m"
 #define COLOUR_MAGENTA "\033[35m"
 #define COLOUR_CYAN "\033[36m"
 
@@ -20,6 +22,7 @@ struct terminal {
     size_t width; /* SIZE_MAX for a pipe or a file, where nothing is cut */
     bool colour;
     bool utf8;
+    bool square_bars; /* for a crowded screen, where bars of full blocks would run together */
 };
 
 /* Also loads the user's character set. Numbers stay as the C locale writes them. */

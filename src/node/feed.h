@@ -1,0 +1,27 @@
+/* Snapshots at an interval, from a thread of their own, for a reader that must never wait. */
+#pragma once
+
+#include "base/error.h"
+#include "types/snapshot.h"
+
+struct frame {
+    int result;
+    struct error err; /* empty unless the reading failed */
+    int64_t taken_ms;
+    struct snapshot snapshot;
+    struct records records;
+    struct pool pool;
+};
+
+struct feed;
+
+/* It runs until the program ends, since it may be stuck in the driver by then. */
+int feed_start(int64_t interval_ms, int64_t driver_timeout_ms, struct feed **out,
+               struct error *err);
+
+/* Turns readable when there is a frame to take. */
+int feed_descriptor(const struct feed *feed);
+
+/* The newest frame, for the caller to free; or NULL if there has been none since the last. */
+struct frame *feed_take(struct feed *feed);
+void frame_free(struct frame *frame);

@@ -1,0 +1,103 @@
+#include "view/top_panes.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+void capture_start(struct capture *capture, const struct status_page *page)
+{
+    *capture = (struct capture){.terminal = page->terminal};
+    capture->terminal.out = must_have(open_memstream(&capture->text, &capture->size));
+}
+
+string_list capture_finish(struct capture *capture, struct pool *pool)
+{
+    string_list lines = {0};
+    fclose(capture->terminal.out);
+    char *rest = pool_strdup(pool, capture->text);
+    while (rest && *rest)
+        strings_add(pool, &lines, strsep(&rest, "\n"));
+    free(capture->text);
+    return lines;
+}
+
+struct pane pane_of_table(const struct status_page *page, const char *title,
+                          const struct table *table)
+{
+    struct capture capture;
+    capture_start(&capture, page);
+    table_print(table, &capture.terminal);
+    struct pane pane = {.title = text_printable(page->pool, title)};
+    string_list lines = capture_finish(&capture, page->pool);
+    FOR_EACH(line, lines) {
+        if (pane.head)
+            strings_add(page->pool, &pane.rows, *line);
+        else
+            pane.head = *line;
+    }
+    return pane;
+}
+
+static void say_trouble(const struct top *top, const struct terminal *terminal, struct pool *pool,
+                        int64_t now_ms)
+{
+    int64_t age_ms = now_ms - top->taken_ms;
+    const char *cause = *top->failure.text ? top->failure.text : "waiting for the GPU driver";
+    if (top_is_stale(top, now_ms))
+        terminal_say(terminal, COLOUR_RED,
+                     pool_printf(pool, "No reading for %s: %s",
+                                 duration_text(MAX(age_ms - age_ms % 1000, 1000)).text, cause));
+    if (top->snapshot && top->snapshot->note)
+        terminal_say(terminal, COLOUR_YELLOW, top->snapshot->note);
+    if (top->ledger_problems > 0)
+        terminal_say(terminal, COLOUR_YELLOW,
+                     pool_printf(pool, "Passing over %zu in the ledger: `gpuherd status` says why",
+                                 top->ledger_problems));
+}
+
+string_list top_notices(const struct top *top, const struct status_page *page, int64_t now_ms)
+{
+    struct capture capture;
+    capture_start(&capture, page);
+    say_trouble(top, &capture.terminal, page->pool, now_ms);
+    for (size_t i = 0; top->snapshot && i < top->snapshot->gpus.count; i++) {
+        const struct gpu_view *view = &top->snapshot->gpus.items[i];
+        const char *remark = status_remark(page->pool, view);
+        if (remark && (top->chosen == ALL_GPUS || top->chosen == i))
+            terminal_say(&capture.terminal, status_state_colour(view->state), remark);
+    }
+    return capture_finish(&capture, page->pool);
+}
+
+struct pane top_help_pane(const struct status_page *page)
+{
+    static const struct table_column columns[] = {{.title = "KEY"}, {"", .least_width = 10}};
+    const char *const help[][2] = {
+        {"Tab, Shift-Tab", "Go to the next or previous pane, which gets more room"},
+        {"Up, Down, k, j", "Scroll it by a row"},
+        {"PgUp, PgDn", "Scroll it by a page"},
+        {"Home, End, g, G", "Scroll to its start or end"},
+        {"Right, Left", "Choose a GPU: its history, processes and claims"},
+        {"s, S", "Sort processes by GPU, memory, use, user, model or PID"},
+        {"r", "Reverse that order"},
+        {"/", "Filter processes, claims and the queue by any text"},
+        {"Esc", "Drop the filter and the choice of GPU"},
+        {"Ctrl-L", "Draw the screen afresh"},
+        {"?, h, F1", "This help"},
+        {"q", "Quit"},
+        {"", ""},
+        {terminal_bar(&page->terminal, page->pool, 4, 1, 0), "Memory in use"},
+        {terminal_bar(&page->terminal, page->pool, 4, 0, 1), "Free, but promised to a claim"},
+        {terminal_bar(&page->terminal, page->pool, 4, 0, 0), "Available"},
+        {"-", "Unknown, as is a gap in a trend"},
+    };
+    struct table table = TABLE_OF(page->pool, columns);
+    for (size_t i = 0; i < ARRAY_SIZE(help); i++) {
+        table_add(&table, help[i][0], COLOUR_CYAN);
+        table_add(&table, help[i][1], NULL);
+    }
+    struct pane pane = pane_of_table(page, "Help", &table);
+    pane.head = NULL;
+    return pane;
+}
