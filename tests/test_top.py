@@ -125,7 +125,7 @@ def test_help_comes_and_goes(busy):
 def test_any_size_and_any_keys_are_survived(busy):
     tmux = start_top(busy, env="LINES=10 COLUMNS=30")
     tmux.shows("Processes by")
-    keys = "Tab BTab Up Down Left Right NPage End s r ? Space".split()
+    keys = ["Tab", "BTab", "Up", "Down", "Left", "Right", "NPage", "End", "s", "r", "?", "Space"]
     chance = random.Random(6)
     for size in [(1, 1), (2, 2), (9, 3), (12, 40), (300, 2), (40, 7), (1200, 200)]:
         tmux.resize(*size)

@@ -45,7 +45,7 @@ struct pane top_gpu_pane(const struct top *top, const struct status_page *page)
     struct table table = with_trend_columns(&plain, terminal->width);
     const size_t *widths = table_fit(&table, terminal->width);
     size_t use = plain.column_count, memory = use + 1;
-    for (size_t i = 0; i < page->snapshot->gpus.count; i++) {
+    for (size_t i = 0; i * table.column_count < table.cells.count; i++) {
         struct table_cell *row = &table.cells.items[i * table.column_count];
         const struct gpu_trends *trends = &top->trends[i];
         if (widths[use] > 0)
