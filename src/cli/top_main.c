@@ -52,6 +52,19 @@ static void watch(struct top *top, struct feed *feed)
     frame_free(shown);
 }
 
+static int show(struct top *top, int64_t driver_timeout_ms, struct error *err)
+{
+    int result = screen_open(err);
+    if (result < 0)
+        return result;
+    struct feed *feed = NULL;
+    result = feed_start(top->interval_ms, driver_timeout_ms, &feed, err);
+    if (result == 0)
+        watch(top, feed);
+    screen_close();
+    return result;
+}
+
 static int top_main(const struct args *args)
 {
     struct error err;
@@ -64,13 +77,7 @@ static int top_main(const struct args *args)
     }
     snprintf(top.filter, sizeof top.filter, "%s", filter ? filter : "");
 
-    if (screen_open(&err) < 0)
-        return command_fail(args->command, &err);
-    struct feed *feed = NULL;
-    int result = feed_start(top.interval_ms, args_number(args, "driver-timeout"), &feed, &err);
-    if (result == 0)
-        watch(&top, feed);
-    screen_close();
+    int result = show(&top, args_number(args, "driver-timeout"), &err);
     /* No exit handlers: the driver's would wait for a call that may be stuck. */
     _exit(result < 0 ? command_fail(args->command, &err) : 0);
 }
