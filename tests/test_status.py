@@ -60,6 +60,7 @@ def test_json_has_every_documented_key(machine, server):
         "uuid": machine.sim.uuid(1),
         "name": "NVIDIA A100-SXM4-40GB",
         "vendor": "nvidia",
+        "parent": None,
         "state": "busy",
         "error": None,
         "vram_total_mib": 40960,

@@ -58,6 +58,8 @@ static int choose_gpus(struct setup *setup, const gpu_list *gpus, gpu_refs *chos
         const char *obstacle = (*gpu)->error_lasts || !(*gpu)->uuid ? (*gpu)->error : NULL;
         if (gpu_position(&inherited, *gpu) < 0)
             obstacle = pool_printf(setup->pool, "it is outside the inherited %s", bound);
+        if (!obstacle && chosen->count > 0 && chosen->items[0]->group != (*gpu)->group)
+            obstacle = GPU_GROUP_RULE;
         if (obstacle && named.count > 0)
             return error_say(err, EINVAL, "cannot borrow GPU %d: %s", (*gpu)->index, obstacle);
         if (!obstacle)

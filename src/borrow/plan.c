@@ -18,7 +18,8 @@ static const char *const own_keys[] = {
     "TUNNEL_ID",        "TUNNEL_HOSTNAME", "CLOUDFLARED_CREDS", "CLOUDFLARED_BIN",
 };
 
-static const char *const server_prefixes[] = {"LLAMA_", "CUDA_", "GGML_", "HF_"};
+static const char *const server_prefixes[] = {"LLAMA_", "CUDA_", "HIP_", "HSA_",
+                                              "ROCR_",  "GGML_", "HF_"};
 
 struct planner {
     struct pool *pool;

@@ -3,28 +3,40 @@
 #include <string.h>
 
 #include "base/deadline.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "gpu/vendor.h"
 #include "sys/pci.h"
 
-static const struct gpu_vendor *const vendors[] = {&nvml_vendor};
+/* NVIDIA's come first, so that their indices are CUDA's. */
+static const struct gpu_vendor *const vendors[] = {&nvml_vendor, &amdgpu_vendor};
 
-#define VENDOR_COUNT ARRAY_SIZE(vendors)
-
-/* What the driver's thread owns. It lasts as long as that thread, even one that is stuck. */
-struct back_ends {
+/* What a back end's thread owns. It lasts as long as that thread, even one that is stuck. */
+struct thread_state {
+    const struct gpu_vendor *vendor;
     bool tried;
     int result;
     struct error err;
     const char *version;
-    void *sessions[VENDOR_COUNT]; /* NULL for a vendor that the machine lacks */
+    void *session;
     struct pool lasting;
     struct pool latest_read;
 };
 
-struct gpu_driver {
+/* Each has a thread, so that one vendor's hung driver leaves the other's GPUs in sight. */
+struct back_end {
+    const struct gpu_vendor *vendor;
     struct deadline_worker *worker;
-    const struct back_ends *ends; /* to be looked at only after a call that succeeded */
+    const struct thread_state *state; /* to be looked at only after a call that succeeded */
+    int result;                       /* of the latest read */
+    struct error err;
+    struct pool pool;
+    gpu_list gpus; /* from the latest read that succeeded */
+};
+
+struct gpu_driver {
+    struct back_end ends[ARRAY_SIZE(vendors)];
+    size_t count;
     int64_t timeout_ms;
     const char *version;
 };
@@ -34,61 +46,60 @@ struct read_message {
     gpu_list gpus;
 };
 
-static void open_vendors(struct back_ends *ends)
+static void read_vendor(void *owned, void *message)
 {
-    ends->tried = true;
-    ends->result = -ENODEV;
-    for (size_t i = 0; i < VENDOR_COUNT; i++) {
-        const char *version = NULL;
-        int result = vendors[i]->open(&ends->lasting, &ends->sessions[i], &version, &ends->err);
-        if (result == -ENODEV)
-            continue;
-        ends->result = result;
-        if (result < 0)
-            return;
-        if (!ends->version)
-            ends->version = version;
-    }
-}
-
-static void read_vendors(void *state, void *message)
-{
-    struct back_ends *ends = state;
+    struct thread_state *state = owned;
     struct read_message *request = message;
-    if (!ends->tried)
-        open_vendors(ends);
-    pool_clear(&ends->latest_read);
-    for (size_t i = 0; i < VENDOR_COUNT && ends->result == 0; i++)
-        if (ends->sessions[i])
-            vendors[i]->read(ends->sessions[i], request->details, &ends->latest_read,
-                             &request->gpus);
+    if (!state->tried)
+        state->result =
+            state->vendor->open(&state->lasting, &state->session, &state->version, &state->err);
+    state->tried = true;
+    pool_clear(&state->latest_read);
+    if (state->result == 0)
+        state->vendor->read(state->session, request->details, &state->latest_read, &request->gpus);
     FOR_EACH(gpu, request->gpus)
         if (gpu->pci_address && (request->details & GPU_LOCATION))
             gpu->numa_node = pci_numa_node(gpu->pci_address);
 }
 
-static void close_vendors(void *state)
+static void close_vendor(void *owned)
 {
-    struct back_ends *ends = state;
-    for (size_t i = 0; i < VENDOR_COUNT; i++)
-        if (ends->sessions[i])
-            vendors[i]->close(ends->sessions[i]);
-    pool_clear(&ends->latest_read);
-    pool_clear(&ends->lasting);
-    free(ends);
+    struct thread_state *state = owned;
+    if (state->session)
+        state->vendor->close(state->session);
+    pool_clear(&state->latest_read);
+    pool_clear(&state->lasting);
+    free(state);
+}
+
+static int start_back_end(struct gpu_driver *driver, const struct gpu_vendor *vendor)
+{
+    struct thread_state *state = must_have(calloc(1, sizeof *state));
+    state->vendor = vendor;
+    struct back_end *end = &driver->ends[driver->count];
+    end->vendor = vendor;
+    end->state = state;
+    int result = deadline_start(state, close_vendor, &end->worker);
+    if (result < 0)
+        free(state);
+    else
+        driver->count++;
+    return result;
 }
 
 int gpu_open(int64_t timeout_ms, struct gpu_driver **out, struct error *err)
 {
-    struct back_ends *ends = must_have(calloc(1, sizeof *ends));
-    struct deadline_worker *worker = NULL;
-    int result = deadline_start(ends, close_vendors, &worker);
-    if (result < 0) {
-        free(ends);
-        return error_set(err, -result, "cannot start a thread for the GPU driver");
+    struct gpu_driver *driver = must_have(calloc(1, sizeof *driver));
+    driver->timeout_ms = timeout_ms;
+    for (size_t i = 0; i < ARRAY_SIZE(vendors); i++) {
+        bool is_absent = vendors[i]->is_present && !vendors[i]->is_present();
+        int result = is_absent ? 0 : start_back_end(driver, vendors[i]);
+        if (result < 0) {
+            gpu_close(&driver);
+            return error_set(err, -result, "cannot start a thread for the GPU driver");
+        }
     }
-    *out = must_have(malloc(sizeof **out));
-    **out = (struct gpu_driver){.worker = worker, .ends = ends, .timeout_ms = timeout_ms};
+    *out = driver;
     return 0;
 }
 
@@ -99,8 +110,10 @@ void gpu_set_timeout(struct gpu_driver *driver, int64_t timeout_ms)
 
 void gpu_close(struct gpu_driver **driver)
 {
-    if (*driver)
-        deadline_stop((*driver)->worker, (*driver)->timeout_ms);
+    for (size_t i = 0; *driver && i < (*driver)->count; i++) {
+        deadline_stop((*driver)->ends[i].worker, (*driver)->timeout_ms);
+        pool_clear(&(*driver)->ends[i].pool);
+    }
     free(*driver);
     *driver = NULL;
 }
@@ -115,11 +128,12 @@ static const char *copy_text(struct pool *pool, const char *text)
     return text ? pool_strdup(pool, text) : NULL;
 }
 
-static struct gpu copy_gpu(struct pool *pool, const struct gpu *gpu, int index)
+static struct gpu copy_gpu(struct pool *pool, const struct gpu *gpu)
 {
     struct gpu copy = *gpu;
-    copy.index = index;
     copy.uuid = copy_text(pool, gpu->uuid);
+    copy.alias = copy_text(pool, gpu->alias);
+    copy.parent_uuid = copy_text(pool, gpu->parent_uuid);
     copy.name = copy_text(pool, gpu->name);
     copy.error = copy_text(pool, gpu->error);
     copy.pci_address = copy_text(pool, gpu->pci_address);
@@ -129,24 +143,84 @@ static struct gpu copy_gpu(struct pool *pool, const struct gpu *gpu, int index)
     return copy;
 }
 
+static int read_back_end(struct back_end *end, unsigned details, int64_t timeout_ms)
+{
+    struct read_message request = {.details = details};
+    if (deadline_call(end->worker, read_vendor, &request, sizeof request, timeout_ms) < 0)
+        return error_say(&end->err, ETIMEDOUT,
+                         "the GPU driver did not answer within %s and may be hung: %s",
+                         duration_text(timeout_ms).text, end->vendor->hang_remedy);
+    if (end->state->result < 0) {
+        end->err = end->state->err;
+        return end->state->result;
+    }
+    pool_clear(&end->pool);
+    end->gpus = (gpu_list){0};
+    FOR_EACH(gpu, request.gpus)
+        *LIST_ADD(&end->pool, end->gpus) = copy_gpu(&end->pool, gpu);
+    return 0;
+}
+
+/* A failed driver's GPUs stay listed, with no readings. One row stands for those never seen. */
+static void mark_failed(struct back_end *end)
+{
+    if (end->gpus.count == 0)
+        LIST_ADD(&end->pool, end->gpus)->ordinal = NO_ORDINAL;
+    FOR_EACH(gpu, end->gpus)
+        *gpu = (struct gpu){.uuid = gpu->uuid,
+                            .name = gpu->name,
+                            .ordinal = gpu->ordinal,
+                            .parent_uuid = gpu->parent_uuid,
+                            .error = end->err.text,
+                            .error_lasts = end->result != -ETIMEDOUT};
+}
+
+static void append_gpus(const struct back_end *end, bool slices, struct pool *pool, gpu_list *out)
+{
+    int first = (int)out->count;
+    FOR_EACH(gpu, end->gpus) {
+        if (gpu_is_slice(gpu) != slices)
+            continue;
+        struct gpu copy = copy_gpu(pool, gpu);
+        copy.vendor = end->vendor->name;
+        copy.index = (int)out->count;
+        copy.group = slices ? copy.index : first;
+        FOR_EACH(whole, *out)
+            if (slices && text_equal(whole->uuid, gpu->parent_uuid))
+                copy.parent_index = reading_of(whole->index);
+        *LIST_ADD(pool, *out) = copy;
+    }
+}
+
+/* The back end that speaks for the machine: one with GPUs, else a broken one, else any. */
+static int significance(const struct back_end *end)
+{
+    if (end->result == 0)
+        return end->gpus.count > 0 ? 3 : 1;
+    return end->result == -ENODEV ? 0 : 2;
+}
+
 int gpu_read(struct gpu_driver *driver, unsigned details, struct pool *pool, gpu_list *out,
              struct error *err)
 {
-    struct read_message request = {.details = details};
     *out = (gpu_list){0};
-    if (deadline_call(driver->worker, read_vendors, &request, sizeof request, driver->timeout_ms) <
-        0)
-        return error_say(err, ETIMEDOUT,
-                         "the GPU driver did not answer within %s and may be hung: look for Xid "
-                         "errors in dmesg, then reset the GPU or reboot (if it is only slow to "
-                         "start, turn on persistence mode or raise --driver-timeout)",
-                         duration_text(driver->timeout_ms).text);
-    if (driver->ends->result < 0) {
-        *err = driver->ends->err;
-        return driver->ends->result;
+    const struct back_end *foremost = driver->ends;
+    for (struct back_end *end = driver->ends; end < driver->ends + driver->count; end++) {
+        end->result = read_back_end(end, details, driver->timeout_ms);
+        if (significance(end) > significance(foremost))
+            foremost = end;
     }
-    driver->version = driver->ends->version;
-    FOR_EACH(gpu, request.gpus)
-        *LIST_ADD(pool, *out) = copy_gpu(pool, gpu, (int)(gpu - request.gpus.items));
+    if (foremost->result < 0) {
+        *err = foremost->err;
+        return foremost->result;
+    }
+    driver->version = foremost->state->version;
+    for (struct back_end *end = driver->ends; end < driver->ends + driver->count; end++) {
+        if (end->result < 0 && end->result != -ENODEV)
+            mark_failed(end);
+        append_gpus(end, false, pool, out);
+    }
+    for (size_t i = 0; i < driver->count; i++)
+        append_gpus(&driver->ends[i], true, pool, out);
     return 0;
 }

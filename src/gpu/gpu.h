@@ -21,7 +21,7 @@ struct gpu_driver;
 
 #define AUTO_DRIVER __attribute__((cleanup(gpu_close)))
 
-/* The driver itself starts with the first read. No call takes longer than the timeout. */
+/* The driver itself starts with the first read. No vendor's gets longer than the timeout. */
 int gpu_open(int64_t timeout_ms, struct gpu_driver **out, struct error *err);
 void gpu_set_timeout(struct gpu_driver *driver, int64_t timeout_ms);
 
@@ -32,8 +32,9 @@ void gpu_close(struct gpu_driver **driver);
 const char *gpu_driver_version(struct gpu_driver *driver);
 
 /*
- * Every GPU, by index. One that cannot be read is listed with its error. -ENODEV means that the
- * machine has no driver, which is no fault, and -ETIMEDOUT that a later read may yet succeed.
+ * Every GPU by index, slices last. One that cannot be read is listed with its error, as is a broken
+ * driver beside one that works. -ENODEV means that the machine has no driver, which is no fault,
+ * and -ETIMEDOUT that a later read may yet succeed.
  */
 int gpu_read(struct gpu_driver *driver, unsigned details, struct pool *pool, gpu_list *out,
              struct error *err);

@@ -11,6 +11,7 @@
 #include "sys/file.h"
 
 #define FIRST_SAMPLE_SPAN_US 1000000
+#define MOST_SLICES 64
 
 /* What never changes is asked for once. A text is empty until the driver has given it. */
 struct device {
@@ -32,6 +33,7 @@ struct visit {
     struct device *device;
     struct pool *pool;
     struct gpu *gpu;
+    gpu_list *slices; /* takes those of a GPU that is split */
 };
 
 static bool pci_file_starts(int devices, const char *address, const char *name, const char *start)
@@ -186,7 +188,8 @@ static int query_memory(const struct visit *visit, struct nvml_memory *memory)
     *memory = (struct nvml_memory){.total = v2.total, .free = v2.free, .used = v2.used};
     if (nvml_lacks(code) || code == NVML_ARGUMENT_VERSION_MISMATCH)
         code = visit->library->memory(visit->device->handle, memory);
-    return code == NVML_NOT_SUPPORTED ? read_unified_memory(visit, memory) : code;
+    bool is_unified = code == NVML_NOT_SUPPORTED && !gpu_is_slice(visit->gpu);
+    return is_unified ? read_unified_memory(visit, memory) : code;
 }
 
 /*
@@ -239,6 +242,65 @@ static void read_sensors(const struct visit *visit)
         visit->gpu->frequency_mhz = reading_of(value);
 }
 
+static void read_contents(const struct visit *visit)
+{
+    check(visit, "process list",
+          nvml_list_processes(visit->library, visit->device->handle, visit->pool, visit->gpu));
+    read_memory(visit);
+}
+
+/* The older name of a slice, which CUDA still takes. */
+static void read_alias(const struct visit *visit)
+{
+    unsigned outer = 0, inner = 0;
+    if (NVML_TRY(visit->library->gpu_instance, visit->device->handle, &outer) == NVML_OK &&
+        NVML_TRY(visit->library->compute_instance, visit->device->handle, &inner) == NVML_OK)
+        visit->gpu->alias =
+            pool_printf(visit->pool, "MIG-%s/%u/%u", visit->gpu->parent_uuid, outer, inner);
+}
+
+/* Slices come and go, so nothing about one is kept. Use and sensors are not told by slice. */
+static int read_slice(const struct visit *parent, unsigned index, unsigned details)
+{
+    const struct nvml_library *library = parent->library;
+    struct device *device = pool_alloc(parent->pool, 1, sizeof *device);
+    int code = NVML_TRY(library->slice_handle, parent->device->handle, index, &device->handle);
+    if (code == NVML_OK)
+        code = library->uuid(device->handle, device->uuid, sizeof device->uuid - 1);
+    if (code != NVML_OK)
+        return code;
+    struct visit visit = {library, device, parent->pool, LIST_ADD(parent->pool, *parent->slices),
+                          NULL};
+    visit.gpu->uuid = device->uuid;
+    visit.gpu->parent_uuid = parent->gpu->uuid;
+    visit.gpu->pci_address = parent->gpu->pci_address;
+    read_alias(&visit);
+    if (details & GPU_NAME)
+        read_name(&visit);
+    read_contents(&visit);
+    return NVML_OK;
+}
+
+static void read_slices(const struct visit *visit, unsigned details)
+{
+    unsigned limit = 0;
+    size_t found = 0;
+    int fault = NVML_TRY(visit->library->slice_limit, visit->device->handle, &limit);
+    for (unsigned i = 0; i < MIN(limit, MOST_SLICES); i++) {
+        int code = read_slice(visit, i, details);
+        found += code == NVML_OK;
+        if (code != NVML_OK && code != NVML_NOT_FOUND)
+            fault = code;
+    }
+    const char *text = found == 0 ? "it is in MIG mode, with no slice in sight"
+                                  : pool_printf(visit->pool, "it is split into %zu MIG slice%s",
+                                                found, text_plural(found));
+    if (fault != NVML_OK)
+        text = pool_printf(visit->pool, "%s; cannot list all slices: %s", text,
+                           nvml_explain(visit->library, visit->pool, fault));
+    set_error(visit->gpu, true, text);
+}
+
 static void read_device(const struct visit *visit, unsigned details)
 {
     if (details & GPU_NAME)
@@ -248,13 +310,11 @@ static void read_device(const struct visit *visit, unsigned details)
     if (details & GPU_SENSORS)
         read_sensors(visit);
     if (is_mig_parent(visit)) {
-        set_error(visit->gpu, true, "it is split into MIG slices, which gpuherd does not hand out");
+        read_slices(visit, details);
         return;
     }
     read_compute_mode(visit);
-    check(visit, "process list",
-          nvml_list_processes(visit->library, visit->device->handle, visit->pool, visit->gpu));
-    read_memory(visit);
+    read_contents(visit);
     if (details & GPU_USE)
         read_use(visit);
     if (details & GPU_PROCESS_USE)
@@ -264,15 +324,21 @@ static void read_device(const struct visit *visit, unsigned details)
 static void read_devices(void *opened, unsigned details, struct pool *pool, gpu_list *gpus)
 {
     struct session *session = opened;
+    gpu_list slices = {0};
     for (unsigned i = 0; i < session->count; i++) {
-        struct visit visit = {&session->library, &session->devices[i], pool, LIST_ADD(pool, *gpus)};
-        visit.gpu->vendor = "nvidia";
+        struct visit visit = {&session->library, &session->devices[i], pool, LIST_ADD(pool, *gpus),
+                              &slices};
         if (identify(&visit, i))
             read_device(&visit, details);
     }
+    FOR_EACH(slice, slices)
+        *LIST_ADD(pool, *gpus) = *slice;
 }
 
 const struct gpu_vendor nvml_vendor = {
+    .name = VENDOR_NVIDIA,
+    .hang_remedy = "look for Xid errors in dmesg, then reset the GPU or reboot (if it is only slow "
+                   "to start, turn on persistence mode or raise --driver-timeout)",
     .open = open_session,
     .read = read_devices,
     .close = close_session,

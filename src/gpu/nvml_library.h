@@ -30,6 +30,10 @@ struct nvml_library {
     int (*pci_info)(nvml_handle, struct nvml_pci_info *);
     int (*compute_mode)(nvml_handle, unsigned *);
     int (*mig_mode)(nvml_handle, unsigned *current, unsigned *pending);
+    int (*slice_limit)(nvml_handle, unsigned *);
+    int (*slice_handle)(nvml_handle, unsigned index, nvml_handle *);
+    int (*gpu_instance)(nvml_handle, unsigned *id);
+    int (*compute_instance)(nvml_handle, unsigned *id);
     int (*utilization)(nvml_handle, struct nvml_utilization *);
     int (*process_samples)(nvml_handle, struct nvml_process_sample *, unsigned *count,
                            unsigned long long since_us);

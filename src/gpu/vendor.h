@@ -1,17 +1,26 @@
-/* What each vendor's back end provides. Every call runs on the driver's one thread. */
+/* What each vendor's back end provides. */
 #pragma once
 
 #include "gpu/gpu.h"
 
+#define VENDOR_NVIDIA "nvidia"
+#define VENDOR_AMD "amd"
+
+/* Every call but `is_present` runs on a thread of the back end's own. */
 struct gpu_vendor {
-    /* Gives -ENODEV if the machine has no such driver. What it puts in the pool outlives `close`.
-     */
+    const char *name;
+    const char *hang_remedy;
+
+    /* A glance that spares most machines the thread. NULL if only `open` can tell. */
+    bool (*is_present)(void);
+
+    /* Gives -ENODEV if the machine has no such GPU. What it puts in the pool outlives `close`. */
     int (*open)(struct pool *pool, void **session, const char **version, struct error *err);
 
-    /* Appends its GPUs, with all but their indices. */
+    /* Appends its GPUs, with all but their vendor, group and indices. */
     void (*read)(void *session, unsigned details, struct pool *pool, gpu_list *gpus);
 
     void (*close)(void *session);
 };
 
-extern const struct gpu_vendor nvml_vendor;
+extern const struct gpu_vendor nvml_vendor, amdgpu_vendor;

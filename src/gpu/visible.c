@@ -1,34 +1,21 @@
 #include "gpu/visible.h"
 
-#include <string.h>
-#include <strings.h>
-#include <unistd.h>
-
 #include "base/text.h"
+#include "gpu/runtime.h"
+#include "gpu/vendor.h"
 
-#define VISIBLE "CUDA_VISIBLE_DEVICES"
-#define MPS_DEFAULT_SOCKET "/tmp/nvidia-mps/control"
-
-/* Counts the GPUs whose UUID starts so, with or without its "GPU-", and gives the last. */
-static size_t match_uuid(const gpu_list *gpus, const char *start, const struct gpu **out)
+static gpu_refs refer_to_all(struct pool *pool, const gpu_list *gpus)
 {
-    size_t matches = 0;
-    size_t length = strlen(start);
-    FOR_EACH(gpu, *gpus) {
-        if (!gpu->uuid || length == 0)
-            continue;
-        const char *bare = text_after(gpu->uuid, "GPU-");
-        if (strncasecmp(gpu->uuid, start, length) == 0 ||
-            (bare && strncasecmp(bare, start, length) == 0)) {
-            *out = gpu;
-            matches++;
-        }
-    }
-    return matches;
+    gpu_refs all = {0};
+    FOR_EACH(gpu, *gpus)
+        *LIST_ADD(pool, all) = gpu;
+    return all;
 }
 
 int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, struct error *err)
 {
+    AUTO_POOL struct pool pool = {0};
+    gpu_refs all = refer_to_all(&pool, gpus);
     int64_t index = 0;
     size_t matches = 0;
     if (text_to_integer(name, INT64_MIN, INT64_MAX, &index)) {
@@ -38,7 +25,7 @@ int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, str
                 return 0;
             }
         }
-    } else if ((matches = match_uuid(gpus, name, out)) == 1) {
+    } else if ((matches = runtime_match_uuid(&all, name, out)) == 1) {
         return 0;
     }
     if (matches > 1)
@@ -64,87 +51,54 @@ int gpu_find_all(struct pool *pool, const gpu_list *gpus, const string_list *nam
     return 0;
 }
 
-/* CUDA numbers only the GPUs that it can open. */
-static const struct gpu *find_ordinal(const gpu_list *gpus, long ordinal)
+static bool is_amd(const struct gpu *gpu)
 {
-    FOR_EACH(gpu, *gpus)
-        if (gpu->uuid && ordinal-- == 0)
-            return gpu;
-    return NULL;
+    return text_equal(gpu->vendor, VENDOR_AMD);
 }
 
-/* NULL for an entry that CUDA would reject, and for a MIG slice that is named by its own UUID. */
-static const struct gpu *find_entry(struct pool *pool, const gpu_list *gpus, const char *entry)
+static struct gpus_by_vendor sort_by_vendor(struct pool *pool, const gpu_list *gpus)
 {
-    /* The older name of a slice holds its parent's: MIG-GPU-<uuid>/<instance>/<instance>. */
-    if (text_after(entry, "MIG-GPU-"))
-        entry = pool_strndup(pool, entry + strlen("MIG-"), strcspn(entry, "/") - strlen("MIG-"));
-    const struct gpu *gpu = NULL;
-    if (text_after(entry, "GPU-"))
-        return match_uuid(gpus, entry, &gpu) == 1 ? gpu : NULL;
-
-    /* CUDA ignores whatever follows a number. */
-    char *end = NULL;
-    long ordinal = strtol(entry, &end, 10);
-    return end != entry && ordinal >= 0 ? find_ordinal(gpus, ordinal) : NULL;
+    struct gpus_by_vendor sorted = {0};
+    FOR_EACH(gpu, *gpus) {
+        gpu_refs *own = is_amd(gpu) ? &sorted.amd : &sorted.nvidia;
+        *LIST_ADD(pool, *own) = gpu;
+    }
+    return sorted;
 }
 
 gpu_refs gpu_inherited(struct pool *pool, const gpu_list *gpus, const char **bound)
 {
+    struct gpus_by_vendor sorted = sort_by_vendor(pool, gpus);
+    string_list bounds = {0};
     gpu_refs visible = {0};
-    const char *value = getenv(VISIBLE);
-    *bound = value ? pool_printf(pool, VISIBLE "=%s", value) : NULL;
-    if (!value) {
-        FOR_EACH(gpu, *gpus)
-            *LIST_ADD(pool, visible) = gpu;
-        return visible;
+    const char *value = getenv(CUDA_VISIBLE);
+    if (value && (sorted.nvidia.count > 0 || sorted.amd.count == 0)) {
+        visible = cuda_visible(pool, &sorted.nvidia, value);
+        strings_add(pool, &bounds, pool_printf(pool, CUDA_VISIBLE "=%s", value));
     }
-    /* The list ends at its first invalid entry, which is how "-1" hides every GPU. */
-    string_list entries = strings_split(pool, value, ",");
-    FOR_EACH(entry, entries) {
-        const struct gpu *gpu = find_entry(pool, gpus, *entry);
-        if (!gpu || gpu_position(&visible, gpu) >= 0)
-            break;
-        *LIST_ADD(pool, visible) = gpu;
-    }
-    return visible;
-}
+    gpu_refs amd = sorted.amd.count > 0 ? rocm_visible(pool, &sorted, &bounds) : sorted.amd;
+    FOR_EACH(gpu, amd)
+        *LIST_ADD(pool, visible) = *gpu;
 
-/* The MPS daemon renumbers the GPUs for its clients. */
-static bool mps_is_in_use(const gpu_list *gpus)
-{
-    FOR_EACH(gpu, *gpus)
-        FOR_EACH(process, gpu->processes)
-            if (process->kind == GPU_PROCESS_MPS)
-                return true;
-    return getenv("CUDA_MPS_PIPE_DIRECTORY") || access(MPS_DEFAULT_SOCKET, F_OK) == 0;
-}
-
-/* Whether CUDA may skip this GPU, and so give each later one another number than its index. */
-static bool may_be_skipped(const struct gpu *gpu)
-{
-    return !gpu->uuid || (gpu->error_lasts && !gpu->total_bytes.known);
-}
-
-static bool needs_uuids(const gpu_list *gpus, const gpu_refs *picked)
-{
-    FOR_EACH(ref, *picked)
-        FOR_EACH(gpu, *gpus)
-            if (gpu->index < (*ref)->index && may_be_skipped(gpu))
-                return true;
-    return mps_is_in_use(gpus);
+    /* Who was given a list of one vendor's GPUs was not given the other's. */
+    *bound = bounds.count > 0 ? strings_join(pool, &bounds, " ") : NULL;
+    return *bound ? visible : refer_to_all(pool, gpus);
 }
 
 string_list gpu_environment(struct pool *pool, const gpu_list *gpus, const gpu_refs *picked)
 {
-    /* Indices wherever they are safe: some frameworks cannot parse anything else. */
-    bool by_uuid = needs_uuids(gpus, picked);
-    string_list names = {0};
-    FOR_EACH(ref, *picked)
-        strings_add(pool, &names, by_uuid ? (*ref)->uuid : pool_printf(pool, "%d", (*ref)->index));
-
+    struct gpus_by_vendor sorted = sort_by_vendor(pool, gpus);
+    const gpu_refs none = {0};
     string_list changes = {0};
-    strings_add(pool, &changes, pool_printf(pool, VISIBLE "=%s", strings_join(pool, &names, ",")));
-    strings_add(pool, &changes, "CUDA_DEVICE_ORDER=PCI_BUS_ID");
+    bool amd_only = sorted.amd.count > 0 && sorted.nvidia.count == 0;
+    if (picked->count > 0 ? is_amd(picked->items[0]) : amd_only) {
+        rocm_export(pool, &sorted, picked, &changes);
+        if (!amd_only)
+            cuda_export(pool, &sorted.nvidia, &none, &changes);
+    } else {
+        cuda_export(pool, &sorted.nvidia, picked, &changes);
+        if (sorted.amd.count > 0)
+            rocm_export(pool, &sorted, &none, &changes);
+    }
     return changes;
 }

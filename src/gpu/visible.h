@@ -13,9 +13,12 @@ int gpu_find_all(struct pool *pool, const gpu_list *gpus, const string_list *nam
 
 /*
  * The GPUs that the inherited environment leaves to this process, read as the vendor's runtime
- * would read it. `bound` becomes "NAME=value" of the variable that limits them, or NULL.
+ * would read it. `bound` becomes "NAME=value" of each variable that limits them, or NULL.
  */
 gpu_refs gpu_inherited(struct pool *pool, const gpu_list *gpus, const char **bound);
 
-/* What makes a job see just the `picked` GPUs, in order: "NAME=value" to set, "NAME" to unset. */
+/*
+ * What makes a job see just the `picked` GPUs, which are of one group: "NAME=value" to set, "NAME"
+ * to unset. The first is the list of them, in order.
+ */
 string_list gpu_environment(struct pool *pool, const gpu_list *gpus, const gpu_refs *picked);

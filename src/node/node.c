@@ -43,7 +43,7 @@ static struct gpu_view view_gpu(struct survey *survey, struct gpu *gpu, const re
     if (room.state != GPU_UNAVAILABLE)
         view.available_bytes = reading_of((double)room.available_bytes);
     FOR_EACH(claim, *claims)
-        if (strings_contain(&claim->gpus, gpu->uuid))
+        if (gpu_is_held_by(gpu, &claim->gpus))
             *LIST_ADD(survey->pool, view.claims) = view_record(survey, claim);
     return view;
 }

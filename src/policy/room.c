@@ -29,7 +29,7 @@ static struct tally count_claims(const struct gpu *gpu, const record_list *claim
 {
     struct tally tally = {0};
     FOR_EACH(claim, *claims) {
-        if (claim->parent != scope || !strings_contain(&claim->gpus, gpu->uuid))
+        if (claim->parent != scope || !gpu_is_held_by(gpu, &claim->gpus))
             continue;
         int64_t allocated = allocated_within(gpu, claim);
         if (claim->yields) {
@@ -100,7 +100,8 @@ struct room room_on(const struct gpu *gpu, const record_list *claims, const stru
     room.available_bytes = room.claimed_whole ? 0 : MAX(0, room.available_bytes);
     room.unclaimed_bytes = MAX(0, room.unclaimed_bytes);
 
-    room.idle_if_unclaimed = room.unclaimed_processes == 0 && unexplained_bytes < IDLE_SLACK_BYTES;
+    room.idle_if_unclaimed = room.unclaimed_processes == 0 &&
+                             unexplained_bytes < IDLE_SLACK_BYTES && !gpu->works_for_unseen;
     if (room.claim_count > 0)
         room.state = room.oldest_claim->purpose == CLAIM_FOR_BORROWER ? GPU_BORROWED : GPU_CLAIMED;
     else if (room.borrower)

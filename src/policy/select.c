@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/text.h"
 #include "policy/queue.h"
 
 #define NUMA_KEY 5 /* the last, so that it only breaks ties */
@@ -147,9 +146,11 @@ static struct ranked rank(struct assessment *assessment, const struct request *r
     if (request->policy == POLICY_PACK)
         return (struct ranked){assessment, {other_type, borrowed, room->available_bytes}};
     int64_t used_or_promised_bytes = room->capacity_bytes - room->available_bytes;
-    return (struct ranked){assessment,
-                           {other_type, borrowed, room->state != GPU_IDLE, used_or_promised_bytes,
-                            (int64_t)room->compute_processes}};
+    /* A job that has not said how large it is may not fit a slice, so idle whole GPUs go first. */
+    int64_t standing = room->state != GPU_IDLE ? 2 : gpu_is_slice(gpu);
+    return (struct ranked){
+        assessment,
+        {other_type, borrowed, standing, used_or_promised_bytes, (int64_t)room->compute_processes}};
 }
 
 static int compare_ranked(const void *left, const void *right)
@@ -164,7 +165,7 @@ static int compare_ranked(const void *left, const void *right)
 /* Whether one job can have both. */
 static bool go_together(const struct gpu *a, const struct gpu *b)
 {
-    return text_equal(a->vendor, b->vendor);
+    return a->group == b->group;
 }
 
 /* How many GPUs that go with `lead` fit now, or with `ever` could in time. */

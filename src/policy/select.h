@@ -77,7 +77,7 @@ struct selection {
     enum outcome outcome;
     gpu_refs picked;
     LIST_OF(struct assessment) assessments; /* one for each GPU, in the same order */
-    size_t needed, fitting, possible;       /* GPUs of one vendor: asked for, now, and ever */
+    size_t needed, fitting, possible;       /* GPUs of one group: asked for, now, and ever */
     size_t place, queue_length;             /* among the waiters of the same scope, from 1 */
 };
 

@@ -214,11 +214,8 @@ int acquire_dry_run(const struct wish *wish, bool json)
     const struct selection *selection = &seeker.selection;
     string_list environment = gpu_environment(&seeker.pool, &seeker.gpus, &selection->picked);
     if (json) {
-        const char *visible = NULL;
-        FOR_EACH(change, environment)
-            if (!visible && selection->outcome == OUTCOME_GRANTED)
-                visible = text_after(*change, "CUDA_VISIBLE_DEVICES=");
-        AUTO_JSON json_t *document = selection_json(&seeker.request, selection, visible);
+        AUTO_JSON json_t *document =
+            selection_json(&seeker.request, selection, environment.items[0]);
         add_size(&seeker, document);
         json_print(document, stdout);
     } else {

@@ -27,17 +27,30 @@ struct gpu_process {
     const char *model;
 };
 
+#define NO_ORDINAL (-1)
+#define GPU_GROUP_RULE "a job gets whole GPUs of one vendor, or one slice"
+
 struct gpu {
     int index;
+    int group;        /* one job can have several GPUs only if this is the same for all */
     const char *uuid; /* NULL only beside an error */
     const char *name; /* NULL if unknown */
     const char *vendor;
     const char *pci_address; /* "0000:3b:00.0", or NULL if unknown */
     struct reading numa_node;
 
-    const char *error;   /* why no job may be given this GPU, or NULL */
-    bool error_lasts;    /* waiting will not help: it is lost, forbidden or split into slices */
-    bool single_process; /* its compute mode admits one process at a time */
+    /* Of a slice, which is a part of a GPU with its own memory. Else NULL and unknown. */
+    const char *parent_uuid;
+    struct reading parent_index;
+
+    /* For gpu/ alone: what else the vendor's runtime calls it, where its back end knows. */
+    int ordinal;
+    const char *alias;
+
+    const char *error;     /* why no job may be given this GPU, or NULL */
+    bool error_lasts;      /* waiting will not help: it is lost, forbidden or split into slices */
+    bool single_process;   /* its compute mode admits one process at a time */
+    bool works_for_unseen; /* it is at work, and for no process that is listed */
 
     /* Known unless there is an error. Used and free leave out the driver's own reserve. */
     struct reading total_bytes, used_bytes, free_bytes;
@@ -47,6 +60,18 @@ struct gpu {
 };
 
 typedef LIST_OF(struct gpu) gpu_list;
+
+static inline bool gpu_is_slice(const struct gpu *gpu)
+{
+    return gpu->parent_uuid != NULL;
+}
+
+/* Whether a claim on these UUIDs holds the GPU. One on a GPU that is split holds its slices. */
+static inline bool gpu_is_held_by(const struct gpu *gpu, const string_list *uuids)
+{
+    return strings_contain(uuids, gpu->uuid) ||
+           (gpu_is_slice(gpu) && strings_contain(uuids, gpu->parent_uuid));
+}
 
 /* Some GPUs of a list, in an order that matters. */
 typedef LIST_OF(const struct gpu *) gpu_refs;

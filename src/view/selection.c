@@ -1,5 +1,7 @@
 #include "view/selection.h"
 
+#include <string.h>
+
 #include "base/text.h"
 #include "sys/user.h"
 
@@ -117,6 +119,19 @@ const char *selection_shortfall(struct pool *pool, const struct selection *selec
                        selection->fitting == 1 ? "s" : "");
 }
 
+static bool spans_groups(const struct selection *selection)
+{
+    const struct gpu *first = NULL;
+    FOR_EACH(assessment, selection->assessments) {
+        if (verdict_is_final(assessment->verdict))
+            continue;
+        if (first && first->group != assessment->gpu->group)
+            return true;
+        first = assessment->gpu;
+    }
+    return false;
+}
+
 string_list selection_reasons(struct pool *pool, const struct request *request,
                               const struct selection *selection)
 {
@@ -140,11 +155,13 @@ string_list selection_reasons(struct pool *pool, const struct request *request,
         const char *names = selection_gpu_names(pool, &group->gpus);
         strings_add(pool, &lines, pool_printf(pool, "%s: %s", names, group->reason));
     }
+    if (selection->needed > 1 && spans_groups(selection))
+        strings_add(pool, &lines, GPU_GROUP_RULE);
     return lines;
 }
 
 json_t *selection_json(const struct request *request, const struct selection *selection,
-                       const char *visible_devices)
+                       const char *list_setting)
 {
     AUTO_POOL struct pool pool = {0};
     json_t *picked = json_array();
@@ -162,7 +179,10 @@ json_t *selection_json(const struct request *request, const struct selection *se
     json_t *document = json_document();
     json_object_set_new(document, "fits", json_boolean(selection->outcome == OUTCOME_GRANTED));
     json_object_set_new(document, "picked", picked);
-    json_object_set_new(document, "cuda_visible_devices", json_text(visible_devices));
+    char *list = selection->outcome == OUTCOME_GRANTED ? pool_strdup(&pool, list_setting) : NULL;
+    json_object_set_new(document, "variable", json_text(strsep(&list, "=")));
+    json_object_set_new(document, "visible_devices", json_text(list));
+    json_object_set_new(document, "cuda_visible_devices", json_text(list));
     json_object_set_new(document, "gpus", gpus);
     return document;
 }

@@ -17,5 +17,6 @@ const char *selection_shortfall(struct pool *pool, const struct selection *selec
 string_list selection_reasons(struct pool *pool, const struct request *request,
                               const struct selection *selection);
 
+/* `list_setting` is the "NAME=value" that would show the job its GPUs. */
 json_t *selection_json(const struct request *request, const struct selection *selection,
-                       const char *visible_devices);
+                       const char *list_setting);

@@ -100,6 +100,7 @@ static json_t *gpu_json(const struct gpu_view *view)
     set(object, "uuid", json_text(gpu->uuid));
     set(object, "name", json_text(gpu->name));
     set(object, "vendor", json_text(gpu->vendor));
+    set(object, "parent", json_whole(gpu->parent_index));
     set(object, "state", json_text(status_state_name(view->state)));
     set(object, "error", json_text(gpu->error));
     set(object, "vram_total_mib", mib(gpu->total_bytes));

@@ -107,11 +107,26 @@ const char *status_heading(const struct status_page *page)
 /* The maker's name is the first thing that a narrow terminal can do without. */
 static const char *short_name(const struct status_page *page, const char *name)
 {
-    static const char *const brands[] = {"NVIDIA ", "GeForce "};
+    static const char *const brands[] = {"NVIDIA ", "GeForce ", "AMD ", "Instinct "};
     for (size_t i = 0; name && page->terminal.width < WIDE_TERMINAL && i < ARRAY_SIZE(brands); i++)
         if (text_after(name, brands[i]))
             name = text_after(name, brands[i]);
     return name;
+}
+
+/* A slice's name starts with its parent's, and what tells it apart would be cut off. */
+static const char *slice_name(const struct status_page *page, const struct gpu *slice)
+{
+    const char *own = slice->name ? slice->name : "slice";
+    FOR_EACH(view, page->snapshot->gpus) {
+        const struct gpu *parent = &view->gpu;
+        if (!text_equal(parent->uuid, slice->parent_uuid))
+            continue;
+        const char *rest = parent->name ? text_after(own, parent->name) : NULL;
+        return pool_printf(page->pool, "%s of %d", rest && *rest == ' ' ? rest + 1 : own,
+                           parent->index);
+    }
+    return own;
 }
 
 /* Solid for what is used, and shaded for what is free but promised. */
@@ -143,7 +158,8 @@ struct table status_gpu_table(const struct status_page *page)
         const struct gpu *gpu = &view->gpu;
         const char *colour = state_colours[view->state];
         table_add(&table, pool_printf(pool, "%d", gpu->index), COLOUR_BOLD);
-        table_add(&table, short_name(page, gpu->name), NULL);
+        table_add(&table, gpu_is_slice(gpu) ? slice_name(page, gpu) : short_name(page, gpu->name),
+                  NULL);
         table_add(&table, status_state_name(view->state), colour);
         table_add(&table, memory_bar(page, view), colour);
         table_add(&table, memory_figure(pool, gpu), NULL);
@@ -173,7 +189,9 @@ const char *status_remark(struct pool *pool, const struct gpu_view *view)
 {
     const char *remark = view->gpu.error;
     if (view->state == GPU_BUSY && !has_compute_process(&view->gpu))
-        remark = "its memory is held by no process that can be seen from here";
+        remark = view->gpu.works_for_unseen
+                     ? "it is at work for no process that can be seen from here"
+                     : "its memory is held by no process that can be seen from here";
     return remark ? pool_printf(pool, "GPU %d: %s", view->gpu.index, remark) : NULL;
 }
 

@@ -49,3 +49,10 @@ def test_rehearsal_fails_when_nvidia_smi_disagrees(machine, rehearse):
     result = rehearse("names_the_same_gpus", smi_filter="sed s/A100/H100/")
     assert result.returncode == 1
     assert "FAIL  status names the same gpus\n      names: got 'NVIDIA A100" in result.stdout
+
+
+def test_rehearsal_of_slices_needs_no_whole_gpu(machine, rehearse):
+    machine.sim.add_gpus()
+    machine.sim.add_slices(0, 2)
+    assert rehearse("mig_").stdout.endswith("1 passed, 0 skipped, 0 failed\n")
+    assert rehearse("mig_", smi_filter="sed s/c0de/dead/").returncode == 1

@@ -86,6 +86,8 @@ int nvmlDeviceGetPowerUsage(sim_handle handle, unsigned *milliwatts);
 int nvmlDeviceGetEnforcedPowerLimit(sim_handle handle, unsigned *milliwatts);
 int nvmlDeviceGetClockInfo(sim_handle handle, unsigned clock, unsigned *mhz);
 int nvmlDeviceGetMigMode(sim_handle handle, unsigned *current, unsigned *pending);
+int nvmlDeviceGetGpuInstanceId(sim_handle handle, unsigned *id);
+int nvmlDeviceGetComputeInstanceId(sim_handle handle, unsigned *id);
 int nvmlDeviceGetMaxMigDeviceCount(sim_handle handle, unsigned *count);
 int nvmlDeviceGetMigDeviceHandleByIndex(sim_handle handle, unsigned index, sim_handle *slice);
 

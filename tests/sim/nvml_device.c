@@ -181,6 +181,26 @@ int nvmlDeviceGetMigDeviceHandleByIndex(sim_handle handle, unsigned index, sim_h
         *slice = call_handle(found->gpu, found->slice);
     return (int)found->error;
 }
+
+static int answer_for_slice(const char *function, sim_handle handle, unsigned *id, bool outer)
+{
+    CALL call = call_begin(function, handle, id);
+    if (call.status)
+        return call.status;
+    if (call.device->slice == SIM_NONE)
+        return SIM_ERROR_NOT_SUPPORTED;
+    return answer(id, outer ? call.device->slice + 1 : 0);
+}
+
+int nvmlDeviceGetGpuInstanceId(sim_handle handle, unsigned *id)
+{
+    return answer_for_slice(__func__, handle, id, true);
+}
+
+int nvmlDeviceGetComputeInstanceId(sim_handle handle, unsigned *id)
+{
+    return answer_for_slice(__func__, handle, id, false);
+}
 #endif
 
 #define UNSUPPORTED(function)                                                                      \

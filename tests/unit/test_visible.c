@@ -52,7 +52,7 @@ TEST(an_inherited_list_is_read_as_cuda_reads_it)
         {"1,1,0", "1"},
         {"GPU-b,GPU-aa11", "2,0"},
         {"GPU-aa", ""},
-        {"MIG-GPU-aa22/1/0", "1"},
+        {"MIG-GPU-aa22/1/0", ""},
         {"MIG-cc44", ""},
     };
     AUTO_POOL struct pool pool = {0};

@@ -3,9 +3,12 @@
 
 check_status_names_the_same_gpus() {
     read_status
-    same indices "$(field 'gpus\.[0-9]+\.index')" "$(smi index)"
-    same UUIDs "$(field 'gpus\.[0-9]+\.uuid')" "$(smi uuid)"
-    same names "$(field 'gpus\.[0-9]+\.name')" "$(smi name)"
+    # Slices come last, and have a check of their own.
+    local whole
+    whole=$(smi index | paste -sd '|')
+    same indices "$(field "gpus\.($whole)\.index")" "$(smi index)"
+    same UUIDs "$(field "gpus\.($whole)\.uuid")" "$(smi uuid)"
+    same names "$(field "gpus\.($whole)\.name")" "$(smi name)"
     same driver "$(field driver)" "$(smi driver_version "$GPU")"
 }
 

@@ -1,6 +1,7 @@
 """The nvidia-smi queries that the hardware checks make, answered through NVIDIA's bindings."""
 
 import argparse
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -41,15 +42,29 @@ def read(field: Callable[[Any], object], subject: Any) -> str:
         return "[N/A]"
 
 
+def list_devices() -> None:
+    for index in range(nvml.nvmlDeviceGetCount()):
+        gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+        print(f"GPU {index}: {nvml.nvmlDeviceGetName(gpu)} (UUID: {nvml.nvmlDeviceGetUUID(gpu)})")
+        for place in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+            with contextlib.suppress(nvml.NVMLError):
+                uuid = nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, place))
+                print(f"  MIG 1g.5gb      Device  {place}: (UUID: {uuid})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--query-gpu")
     parser.add_argument("--query-compute-apps")
     parser.add_argument("--id", type=int)
-    parser.add_argument("--format", choices=["csv,noheader,nounits"], required=True)
+    parser.add_argument("--format", choices=["csv,noheader,nounits"])
+    parser.add_argument("-L", action="store_true")
     options = parser.parse_args()
 
     nvml.nvmlInit()
+    if options.L:
+        list_devices()
+        return
     indices = range(nvml.nvmlDeviceGetCount()) if options.id is None else [options.id]
     for gpu in map(nvml.nvmlDeviceGetHandleByIndex, indices):
         if options.query_gpu:

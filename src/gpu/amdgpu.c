@@ -1,0 +1,170 @@
+/* The back end for AMD's GPUs. It needs no library: the kernel says all in sysfs and procfs. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "gpu/amd_clients.h"
+#include "gpu/amd_kfd.h"
+#include "gpu/vendor.h"
+#include "sys/file.h"
+
+#define NOTABLE_BYTES (64 * MIB)
+#define NOTABLE_USE_PCT 25
+#define SEARCH_AGAIN_MS 10000
+
+/* What the listed processes leave unexplained on a GPU. */
+struct gap {
+    double bytes;
+    bool use;
+};
+
+struct session {
+    amd_cards cards;
+    struct amd_clients clients;
+    struct gap *searched; /* for each card, the least since the last search */
+    int64_t searched_ms;
+};
+
+static bool is_present(void)
+{
+    AUTO_POOL struct pool pool = {0};
+    return access(sysroot_path(&pool, KFD_FOLDER), F_OK) == 0;
+}
+
+static int open_session(struct pool *pool, void **out, const char **version, struct error *err)
+{
+    struct session *session = pool_alloc(pool, 1, sizeof *session);
+    session->cards = amd_find_cards(pool);
+    if (session->cards.count == 0)
+        return error_say(err, ENODEV, "no AMD GPU is fit for compute");
+    session->searched = pool_alloc(pool, session->cards.count, sizeof *session->searched);
+
+    /* The driver that comes with the kernel has no version of its own. */
+    char text[64];
+    file_read_at(AT_FDCWD, sysroot_path(pool, "/sys/module/amdgpu/version"), text, sizeof text);
+    *version = text_trim(pool_printf(pool, "amdgpu %s", text));
+    *out = session;
+    return 0;
+}
+
+static void close_session(void *session)
+{
+    pool_clear(&((struct session *)session)->clients.pool);
+}
+
+/* Comes after the processes, so that memory freed in between still counts as used. */
+static void read_load(const struct amd_card *card, struct gpu *gpu)
+{
+    struct reading total = amd_read_number(card->folder, "mem_info_vram_total");
+    struct reading used = amd_read_number(card->folder, "mem_info_vram_used");
+    if (total.known && used.known) {
+        gpu->total_bytes = total;
+        gpu->used_bytes = reading_of(MIN(used.value, total.value));
+        gpu->free_bytes = reading_of(total.value - gpu->used_bytes.value);
+    } else if (!gpu->error) {
+        gpu->error = "cannot read its memory, as during a reset: see dmesg";
+    }
+    struct reading busy = amd_read_number(card->folder, "gpu_busy_percent");
+    gpu->utilization_pct = busy.value <= 100 ? busy : UNKNOWN;
+}
+
+static struct reading read_either(const char *folder, const char *first, const char *second)
+{
+    struct reading reading = amd_read_number(folder, first);
+    return reading.known ? reading : amd_read_number(folder, second);
+}
+
+/* Newer cards have no edge temperature, only the junction's, and no average of their power. */
+static void read_sensors(const char *hwmon, struct gpu *gpu)
+{
+    gpu->temperature_celsius =
+        reading_scaled(read_either(hwmon, "temp1_input", "temp2_input"), 1e-3);
+    gpu->power_watts = reading_scaled(read_either(hwmon, "power1_average", "power1_input"), 1e-6);
+    gpu->power_limit_watts = reading_scaled(amd_read_number(hwmon, "power1_cap"), 1e-6);
+    gpu->frequency_mhz = reading_scaled(amd_read_number(hwmon, "freq1_input"), 1e-6);
+}
+
+static struct gap find_gap(const struct gpu *gpu)
+{
+    double bytes = gpu->used_bytes.value, use_pct = gpu->utilization_pct.value;
+    FOR_EACH(process, gpu->processes) {
+        bytes -= process->vram_bytes.value;
+        use_pct -= process->kind == GPU_PROCESS_GRAPHICS ? process->utilization_pct.value : 100;
+    }
+    return (struct gap){.bytes = MAX(0, bytes), .use = use_pct >= NOTABLE_USE_PCT};
+}
+
+/* A search is worth its cost when a gap has grown, and now and then while one stays. */
+static bool calls_for_search(struct session *session, size_t card, struct gap gap)
+{
+    struct gap *searched = &session->searched[card];
+    *searched = (struct gap){MIN(searched->bytes, gap.bytes), searched->use && gap.use};
+    if (clock_now_ms() - session->searched_ms >= SEARCH_AGAIN_MS)
+        return gap.bytes >= NOTABLE_BYTES || gap.use;
+    return gap.bytes - searched->bytes >= NOTABLE_BYTES || gap.use != searched->use;
+}
+
+static bool needs_search(struct session *session, struct pool *pool, const struct gpu *gpus)
+{
+    bool needed = false;
+    for (size_t i = 0; i < session->cards.count; i++) {
+        struct gpu trial = gpus[i];
+        trial.processes.capacity = trial.processes.count; /* so that it grows into a copy */
+        amd_clients_list(&session->clients, i, pool, &trial);
+        needed |= calls_for_search(session, i, find_gap(&trial));
+    }
+    return needed;
+}
+
+static void list_clients(struct session *session, struct pool *pool, struct gpu *gpus)
+{
+    bool searches = needs_search(session, pool, gpus);
+    if (searches) {
+        amd_clients_search(&session->clients, &session->cards);
+        session->searched_ms = clock_now_ms();
+    }
+    for (size_t i = 0; i < session->cards.count; i++) {
+        amd_clients_list(&session->clients, i, pool, &gpus[i]);
+        struct gap gap = find_gap(&gpus[i]);
+        gpus[i].works_for_unseen = gap.use;
+        if (searches)
+            session->searched[i] = gap;
+    }
+}
+
+static void read_cards(void *opened, unsigned details, struct pool *pool, gpu_list *out)
+{
+    struct session *session = opened;
+    const amd_cards *cards = &session->cards;
+    struct gpu *gpus = pool_alloc(pool, cards->count, sizeof *gpus);
+    for (size_t i = 0; i < cards->count; i++) {
+        const struct amd_card *card = &cards->items[i];
+        gpus[i] = (struct gpu){.uuid = card->uuid,
+                               .name = card->name,
+                               .pci_address = card->pci_address,
+                               .ordinal = card->ordinal,
+                               .error = card->obstacle,
+                               .error_lasts = card->obstacle != NULL};
+    }
+    amd_kfd_list(cards, pool, gpus);
+    amd_clients_refresh(&session->clients, cards);
+    for (size_t i = 0; i < cards->count; i++) {
+        read_load(&cards->items[i], &gpus[i]);
+        if (details & GPU_SENSORS)
+            read_sensors(cards->items[i].hwmon, &gpus[i]);
+    }
+    list_clients(session, pool, gpus);
+    for (size_t i = 0; i < cards->count; i++)
+        *LIST_ADD(pool, *out) = gpus[i];
+}
+
+const struct gpu_vendor amdgpu_vendor = {
+    .name = VENDOR_AMD,
+    .hang_remedy = "look for amdgpu errors in dmesg, then reset the GPU or reboot",
+    .is_present = is_present,
+    .open = open_session,
+    .read = read_cards,
+    .close = close_session,
+};
