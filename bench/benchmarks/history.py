@@ -1,6 +1,5 @@
 """`gpuherd history` and `run --memory auto` with 100,000 runs in the history."""
 
-import shutil
 import time
 from collections.abc import Iterator
 
@@ -34,7 +33,8 @@ def measure(machine: Machine) -> Iterator[Figure]:
     midnight = time.time() // DAY_SECS * DAY_SECS
 
     for scene, days in (("a year", 365), ("one day", 1)):
-        shutil.rmtree(store(machine))
+        # Moved, not deleted: ext4 is slow to make files just after it has freed many.
+        store(machine).rename(machine.root / f"before {scene}")
         for number in range(1, RUNS + 1):
             run = entry | {"exit_code": int(number % 100 == 0)}
             ended_secs = midnight - number * days * DAY_SECS / (RUNS + 1)
