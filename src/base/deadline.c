@@ -1,19 +1,13 @@
 #include "base/deadline.h"
 
 #include <errno.h>
-#include <malloc.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/pool.h"
-#include "base/units.h"
-
-/* Vendor libraries have deep frames, and pages that are never touched cost nothing. */
-#define STACK_BYTES (2 * MIB)
+#include "base/thread.h"
 
 struct deadline_worker {
     pthread_t thread;
@@ -62,26 +56,8 @@ static void *serve(void *argument)
     return NULL;
 }
 
-/* A thread inherits its mask, and so do any that a library starts from it. */
-static int create_deaf_thread(struct deadline_worker *worker)
-{
-    sigset_t all, previous;
-    pthread_attr_t attributes;
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int code = pthread_create(&worker->thread, &attributes, serve, worker);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
-    return -code;
-}
-
 int deadline_start(void *state, void (*release)(void *state), struct deadline_worker **out)
 {
-    /* The threads take turns, so a second heap would only cost time and memory. */
-    mallopt(M_ARENA_MAX, 1);
-
     struct deadline_worker *worker = must_have(calloc(1, sizeof *worker));
     worker->state = state;
     worker->release = release;
@@ -93,7 +69,7 @@ int deadline_start(void *state, void (*release)(void *state), struct deadline_wo
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&worker->lock, NULL);
 
-    int result = create_deaf_thread(worker);
+    int result = thread_start(&worker->thread, serve, worker);
     if (result < 0)
         destroy(worker);
     else

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "sys/file.h"
 
 #define TEXT_LIMIT 1000
@@ -60,7 +61,7 @@ int journal_start(struct journal *journal, struct error *err)
 {
     int code = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, journal->queue) < 0
                    ? errno
-                   : pthread_create(&journal->writer, NULL, write_out, journal);
+                   : -thread_start(&journal->writer, write_out, journal);
     return code ? error_set(err, code, "cannot start the log") : 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/thread.h"
 #include "ledger/bell.h"
 #include "ledger/ledger.h"
 #include "node/attribute.h"
@@ -184,8 +185,8 @@ int lookout_start(struct lookout *lookout, struct error *err)
     lookout->claim_fd = -1;
     lookout->news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     lookout->bell = lookout->news < 0 ? -errno : bell_open(lookout->claim.id);
-    int code = lookout->bell < 0 ? -lookout->bell
-                                 : pthread_create(&lookout->thread, NULL, keep_watch, lookout);
+    int code =
+        lookout->bell < 0 ? -lookout->bell : -thread_start(&lookout->thread, keep_watch, lookout);
     return code ? error_set(err, code, "cannot watch the ledger") : 0;
 }
 

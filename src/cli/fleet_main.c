@@ -1,5 +1,4 @@
 /* gpuherd-fleet: gpuherd hands it the commands that need libnats or libevent, word for word. */
-#include <malloc.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -46,7 +45,6 @@ static int agent_main(const struct args *args)
     if (plan.fleet && (fleet_target_from_args(args, &target, &err) < 0 ||
                        identity_from_args(args, &plan.self, &err) < 0))
         return command_misused(args->command, &err);
-    mallopt(M_ARENA_MAX, 1); /* or each thread keeps a heap of its own */
     _exit(agent_run(&plan, &err) < 0 ? command_fail(args->command, &err) : 0);
 }
 

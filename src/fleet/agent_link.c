@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "base/cleanup.h"
+#include "base/thread.h"
 #include "fleet/desk.h"
 
 #define BEAT_MS 1000
@@ -157,7 +158,7 @@ int link_start(const struct target *target, struct identity self, struct observe
     const char *name = pool_printf(&link->pool, "gpuherd agent %s", self.node);
     int result = link->bell < 0 ? error_set(err, errno, "cannot make an eventfd")
                                 : bus_open(target, name, &link->bus, err);
-    if (result == 0 && (result = pthread_create(&link->thread, NULL, keep_linked, link)) != 0)
+    if (result == 0 && (result = -thread_start(&link->thread, keep_linked, link)) != 0)
         result = error_set(err, result, "cannot start a thread for the fleet");
     if (result == 0) {
         *out = link;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "fleet/grant.h"
 #include "node/node.h"
 #include "node/workers.h"
@@ -141,7 +142,7 @@ int observer_start(const struct observer_plan *plan, struct observer **out, stru
     int result = workers_open(plan->cgroup, &observer->meter, err);
     if (result == 0)
         result = gpu_open(plan->driver_timeout_ms, &observer->driver, err);
-    if (result == 0 && (result = pthread_create(&thread, NULL, keep_observing, observer)) != 0)
+    if (result == 0 && (result = -thread_start(&thread, keep_observing, observer)) != 0)
         result = error_set(err, result, "cannot start a thread to read this machine");
     if (result == 0) {
         *out = observer;

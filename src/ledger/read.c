@@ -15,8 +15,8 @@
 #define READ_FLAGS (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 
 /* Returns whether the record stands, or why it is junk. */
-static int read_record(struct pool *pool, int dir, const char *name, struct record *out,
-                       struct error *err)
+static int read_record(struct pool *pool, struct codec_memory *memory, int dir, const char *name,
+                       struct record *out, struct error *err)
 {
     AUTO_CLOSE int fd = openat(dir, name, READ_FLAGS);
     if (fd < 0 && (errno == ELOOP || errno == ENXIO))
@@ -34,7 +34,7 @@ static int read_record(struct pool *pool, int dir, const char *name, struct reco
     if (length < 0)
         return error_set(err, errno, "it cannot be read");
     struct origin origin;
-    int result = codec_decode(pool, text, (size_t)length, out, &origin, err);
+    int result = codec_decode(pool, memory, text, (size_t)length, out, &origin, err);
     if (result < 0)
         return result;
     out->uid = file.st_uid;
@@ -60,8 +60,8 @@ static record_list *list_for(struct records *records, enum record_kind kind)
     return lists[kind];
 }
 
-static int read_entry(struct pool *pool, int dir, const char *name, struct records *out,
-                      struct error *err)
+static int read_entry(struct pool *pool, struct codec_memory *memory, int dir, const char *name,
+                      struct records *out, struct error *err)
 {
     struct record record = {0};
     if (!codec_parse_name(pool, name, &record)) {
@@ -70,7 +70,7 @@ static int read_entry(struct pool *pool, int dir, const char *name, struct recor
             note_problem(pool, out, name, "it is not named like a record");
         return 0;
     }
-    int result = read_record(pool, dir, name, &record, err);
+    int result = read_record(pool, memory, dir, name, &record, err);
     record_list *list = result > 0 ? list_for(out, record.kind) : &out->ended;
     if (result == -EINVAL || result == -EACCES || result == -EWOULDBLOCK)
         note_problem(pool, out, name, err->text);
@@ -88,6 +88,7 @@ int folder_scan(struct pool *pool, int dir, bool locked, struct records *out, st
     if (!listing)
         return error_set(err, errno, "cannot list the ledger %s", ledger_path());
 
+    struct codec_memory memory = {0};
     size_t count = 0;
     for (struct dirent *entry; (errno = 0, entry = readdir(listing));) {
         if (++count > ENTRY_LIMIT)
@@ -96,7 +97,7 @@ int folder_scan(struct pool *pool, int dir, bool locked, struct records *out, st
                              ledger_path(), ENTRY_LIMIT);
         if (locked && text_after(entry->d_name, DRAFT_PREFIX))
             unlinkat(dir, entry->d_name, 0);
-        int result = read_entry(pool, dir, entry->d_name, out, err);
+        int result = read_entry(pool, &memory, dir, entry->d_name, out, err);
         if (result < 0)
             return result;
     }
@@ -132,7 +133,7 @@ bool ledger_still_stands(const struct record *record)
     struct error ignored;
     struct record again = {0};
     const char *path = pool_printf(&pool, "%s/%s", ledger_path(), codec_file_name(&pool, record));
-    return read_record(&pool, AT_FDCWD, path, &again, &ignored) > 0;
+    return read_record(&pool, &(struct codec_memory){0}, AT_FDCWD, path, &again, &ignored) > 0;
 }
 
 void ledger_warn(const struct records *records)

@@ -1,12 +1,12 @@
 #include "node/feed.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/thread.h"
 #include "node/node.h"
 
 struct feed {
@@ -47,21 +47,6 @@ static void *serve(void *argument)
     return NULL;
 }
 
-/* The reader takes the signals, but for a fault: blocked, that would bypass its handler. */
-static int start_thread(struct feed *feed)
-{
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    sigset_t blocked, previous;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_t thread;
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    int code = pthread_create(&thread, NULL, serve, feed);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return code;
-}
-
 int feed_start(int64_t interval_ms, int64_t driver_timeout_ms, struct feed **out, struct error *err)
 {
     AUTO_CLOSE int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -74,7 +59,7 @@ int feed_start(int64_t interval_ms, int64_t driver_timeout_ms, struct feed **out
 
     struct feed *feed = must_have(malloc(sizeof *feed));
     *feed = (struct feed){.interval_ms = interval_ms, .driver = driver, .bell = bell};
-    int code = start_thread(feed);
+    int code = -thread_start(&(pthread_t){0}, serve, feed);
     if (code != 0) {
         gpu_close(&driver);
         free(feed);

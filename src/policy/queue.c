@@ -108,7 +108,7 @@ record_refs queue_order(struct pool *pool, const struct records *records,
 
 static bool includes(const string_list *outer, const string_list *inner)
 {
-    for (size_t i = 0; i < inner->count; i++) {
+    for (size_t i = 0; i < inner->count && inner->items != outer->items; i++) {
         /* The lists are mostly the same, so look at the same place first. */
         bool in_step = i < outer->count && strcmp(outer->items[i], inner->items[i]) == 0;
         if (!in_step && !strings_contain(outer, inner->items[i]))

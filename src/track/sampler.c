@@ -7,6 +7,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "gpu/visible.h"
 #include "track/gpu_share.h"
 #include "track/output.h"
@@ -196,7 +197,7 @@ int sampler_start(struct sampler *sampler, struct error *err)
     if (result == 0 && sampler->output_fd >= 0)
         result = output_start(sampler->output_fd, &sampler->output);
     if (result == 0)
-        result = -pthread_create(&sampler->thread, NULL, run, sampler);
+        result = thread_start(&sampler->thread, run, sampler);
     return result < 0 ? error_set(err, -result, "cannot start sampling") : 0;
 }
 

@@ -38,7 +38,6 @@ struct sampler {
     int64_t sampled_us, written;
 };
 
-/* The thread takes on the caller's signal mask. */
 int sampler_start(struct sampler *sampler, struct error *err);
 
 /*

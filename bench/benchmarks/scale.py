@@ -1,0 +1,81 @@
+"""`run` at ten times the usual size, 64 GPUs and 1,000 waiters, and its calls to the driver."""
+
+import statistics
+import time
+from collections.abc import Iterator
+
+from bench.benchmarks.handover import hand_over_ms, read_stamp_ns, start_job
+from bench.measure import PROGRAMS, Figure, median_ms, race
+from bench.tracking import cpu_ms
+from harness import Machine, Process, wait_until
+from harness.jobs import hold
+
+GPUS, WAITERS, ROUNDS = 64, 1000, 20
+JOIN_AT_ONCE = 4
+SETTLE_SECS, IDLE_SECS = 0.5, 10
+
+
+def calls_by(machine: Machine, *command: object) -> int:
+    machine.sim.set_driver(log=True)
+    before = len(machine.sim.calls())
+    assert machine.execute(*command).returncode == 0
+    machine.sim.set_driver(log=False)
+    return len(machine.sim.calls()) - before
+
+
+def launches(machine: Machine) -> Iterator[Figure]:
+    floor, run = (PROGRAMS / "floor_run", "true"), (machine.gpuherd, "run", "true")
+    floor_ms, run_ms = race(machine, 300, floor, run)
+    yield median_ms("bare C program", floor_ms)
+    yield median_ms("gpuherd run", run_ms)
+    yield Figure("ratio", statistics.median(run_ms) / statistics.median(floor_ms), "x")
+    yield Figure("driver calls a GPU: bare C program", calls_by(machine, *floor) / GPUS, "")
+    yield Figure("driver calls a GPU: gpuherd run", calls_by(machine, *run) / GPUS, "")
+
+
+def line_up(machine: Machine) -> list[Process]:
+    """A holder, and the waiters behind it in the order of their arrival."""
+    run = (machine.gpuherd, "run", "--wait", "--poll-interval", "60m")
+    line = [start_job(machine, run)]
+    read_stamp_ns(line[0])
+    while len(line) <= WAITERS:
+        count = 1 if len(line) <= ROUNDS + 1 else min(JOIN_AT_ONCE, WAITERS + 1 - len(line))
+        line += [start_job(machine, run) for _ in range(count)]
+        wait_until(
+            lambda: all(
+                "waiting" in job.stderr for job in line[-JOIN_AT_ONCE:] if job is not line[0]
+            )
+        )
+    return line
+
+
+def askers(machine: Machine) -> int:
+    """How many processes have called the driver since this was last asked."""
+    log = machine.sim.folder / "calls"
+    pids = {line.split()[0] for line in log.read_text().splitlines()}
+    log.write_text("")
+    return len(pids)
+
+
+def measure(machine: Machine) -> Iterator[Figure]:
+    machine.sim.add_gpus(GPUS)
+    yield from launches(machine)
+    hold(machine, "-n", GPUS - 1)
+    started_secs = time.monotonic()
+    line = line_up(machine)
+    yield Figure(f"queueing {WAITERS} jobs", time.monotonic() - started_secs, "s")
+
+    before_ms = sum(map(cpu_ms, line))
+    time.sleep(IDLE_SECS)
+    share_pct = (sum(map(cpu_ms, line)) - before_ms) / IDLE_SECS / 10
+    yield Figure("all of them waiting: share of a core", share_pct, "%")
+
+    machine.sim.set_driver(log=True)
+    askers(machine)
+    times_ms, counts = [], []
+    for holder, waiter in zip(line[:ROUNDS], line[1:], strict=False):
+        times_ms.append(hand_over_ms(holder, waiter))
+        time.sleep(SETTLE_SECS)
+        counts.append(askers(machine))
+    yield median_ms("handover to the first of them", times_ms)
+    yield Figure("most that ask the driver after a release", max(counts), "", at_most=3)

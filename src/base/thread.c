@@ -1,0 +1,31 @@
+#include "base/thread.h"
+
+#include <malloc.h>
+#include <signal.h>
+
+#include "base/units.h"
+
+/* Vendor libraries have deep frames, and pages that are never touched cost nothing. */
+#define STACK_BYTES (2 * MIB)
+
+int thread_start(pthread_t *thread, void *(*function)(void *), void *argument)
+{
+    /* The threads mostly take turns, so a heap for each would only cost time and memory. */
+    mallopt(M_ARENA_MAX, 1);
+
+    /* A fault that is blocked would bypass its handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+        sigdelset(&blocked, faults[i]);
+
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    int code = pthread_create(thread, &attributes, function, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    return -code;
+}
