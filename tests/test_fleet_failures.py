@@ -1,5 +1,6 @@
 """Servers, agents, networks and clocks that fail."""
 
+import json
 import signal
 import time
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import require, wait_until
-from harness.fleet import HOLD
+from harness.fleet import HOLD, answer_of
 
 QUESTIONS = ("status", "workers", "place")
 UNREACHABLE_SECS, SILENT_SECS = 3, 5
@@ -144,6 +145,36 @@ def test_a_restarted_agent_honours_its_leases(fleet):
     assert (repeat.get("lease"), repeat.get("gpus")) == (spawn["lease"], spawn["gpus"]), repeat
     fleet.wait_for_idle_workers(1)
     assert fleet.place("--model", "chat")["action"] == "wait"
+
+
+def lose_the_server_under_a_request(fleet):
+    """Returns a `place` that is frozen as it awaits its answer, and its request's ID."""
+    node = fleet.add("a", gpus=2)
+    fleet.start()
+    listener = fleet.client()
+    listener.subscribe("gpuherd.place.a")
+    listener.get("offer.a")  # by now the server knows of the subscription
+    node.agent.signal(signal.SIGSTOP)
+    place = fleet.spawn("place", "--json", *HOLD)
+    request = json.loads(listener.receive()[2])
+    place.signal(signal.SIGSTOP)
+    fleet.server.kill()
+    node.agent.signal(signal.SIGCONT)
+    return place, request["id"]
+
+
+def test_a_request_is_repeated_after_the_server_restarts(fleet):
+    place, lease = lose_the_server_under_a_request(fleet)
+    fleet.server.start()
+    place.signal(signal.SIGCONT)
+    assert answer_of(place)["lease"] == lease
+    assert fleet.nodes["a"].claims() == [lease]
+
+
+def test_a_server_that_goes_for_good_under_a_request_is_named(fleet):
+    place, _ = lose_the_server_under_a_request(fleet)
+    place.signal(signal.SIGCONT)
+    assert place.wait() == 1 and fleet.server.address in place.stderr, place
 
 
 def test_a_lease_expires(fleet):

@@ -94,6 +94,37 @@ def test_no_value_in_a_heartbeat_upsets_a_reader(fleet, client):
             assert result.returncode == 0 and "good" in result.stdout, result
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *({"gpus": table} for table in ("1", "1,", "1,0x", "-1,0", "1,0  1,0", [[1, 0]])),
+        *({"models": models} for models in ({"m": "0,0,0,0"}, {"m": 0}, [])),
+    ],
+    ids=str,
+)
+def test_an_offer_with_a_bad_table_is_skipped_with_a_warning(fleet, fault):
+    fleet.add("good")
+    fleet.start()
+    client = fleet.client()
+
+    def warned():
+        client.put("offer.bad", client.get("offer.good") | {"node": "bad"} | fault)
+        return "offer.bad: it is malformed" in fleet.run("place").stderr
+
+    wait_until(warned, "a warning", timeout=10)
+
+
+def test_an_offer_may_gain_columns_and_keys(fleet, client):
+    newer = {"node": "new", "gpus": "1,9,9", "models": {"a\nrare\nb": "0,0,0,0,1,7"}, "more": []}
+
+    def asked():
+        client.put("offer.new", client.get("offer.good") | newer)
+        result = fleet.run("place", "--model", "rare", "--hold", "1ms")
+        return result.returncode == 0 and "node new: its agent has gone" in result.stderr
+
+    wait_until(asked, "the node to be asked first", timeout=10)
+
+
 def test_an_offer_with_no_agent_behind_it_grants_nothing(fleet, client):
     offer = client.get("offer.good")
     assert fleet.place("--num-gpus", 2, *HOLD)["node"] == "good"

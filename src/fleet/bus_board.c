@@ -1,4 +1,6 @@
 /* Heartbeats stand in a key-value bucket in the server's memory, and expire by its clock. */
+#include "fleet/bus_board.h"
+
 #include <string.h>
 
 #include "base/text.h"
@@ -106,11 +108,10 @@ static int collect(struct bus *bus, kvWatcher *watcher, struct pool *pool, entry
 }
 
 /* Newest first, so that only the last word of each node is parsed. */
-static json_t *decode_entries(const entry_list *entries, const char *prefix,
-                              heartbeat_decoder *decode)
+static void visit_entries(const entry_list *entries, const char *prefix, heartbeat_visitor *visit,
+                          void *state)
 {
     AUTO_JSON json_t *seen = json_object();
-    json_t *board = json_object();
     struct skips skips = {0};
     for (size_t i = entries->count; i-- > 0;) {
         kvEntry *entry = entries->items[i];
@@ -121,26 +122,20 @@ static json_t *decode_entries(const entry_list *entries, const char *prefix,
         if (kvEntry_Operation(entry) != kvOp_Put)
             continue;
         struct error err;
-        json_t *document = NULL;
         struct bytes bytes = {kvEntry_Value(entry), (size_t)kvEntry_ValueLen(entry)};
-        if (decode(bytes, node, &document, &err) < 0)
+        if (visit(state, node, bytes, &err) < 0)
             skips_warn(&skips, "the heartbeat", key, err.text);
-        else
-            json_object_set_new(board, node, document);
     }
-    return board;
 }
 
-int bus_read_board(struct bus *bus, const char *prefix, heartbeat_decoder *decode, json_t **out,
-                   struct error *err)
+int bus_visit_board(struct bus *bus, const char *prefix, heartbeat_visitor *visit, void *state,
+                    struct error *err)
 {
     AUTO_POOL struct pool pool = {0};
     kvWatcher *watcher = NULL;
     natsStatus status = find_board(bus);
-    if (status == NATS_NOT_FOUND) {
-        *out = json_object(); /* no agent has come since the server started */
-        return 0;
-    }
+    if (status == NATS_NOT_FOUND)
+        return 0; /* no agent has come since the server started */
     if (status == NATS_OK)
         status = kvStore_Watch(&watcher, bus->board, pool_printf(&pool, "%s>", prefix), NULL);
     if (status != NATS_OK)
@@ -152,8 +147,33 @@ int bus_read_board(struct bus *bus, const char *prefix, heartbeat_decoder *decod
         natsConnection_Close(bus->connection); /* or ending the watch would wait for it again */
     kvWatcher_Destroy(watcher);
     if (result == 0)
-        *out = decode_entries(&entries, prefix, decode);
+        visit_entries(&entries, prefix, visit, state);
     FOR_EACH(entry, entries)
         kvEntry_Destroy(*entry);
+    return result;
+}
+
+struct keeper {
+    heartbeat_decoder *decode;
+    json_t *board;
+};
+
+static int keep(void *state, const char *node, struct bytes bytes, struct error *err)
+{
+    struct keeper *keeper = state;
+    json_t *document = NULL;
+    int result = keeper->decode(bytes, node, &document, err);
+    if (result == 0)
+        json_object_set_new(keeper->board, node, document);
+    return result;
+}
+
+int bus_read_board(struct bus *bus, const char *prefix, heartbeat_decoder *decode, json_t **out,
+                   struct error *err)
+{
+    AUTO_JSON json_t *board = json_object();
+    int result = bus_visit_board(bus, prefix, keep, &(struct keeper){decode, board}, err);
+    if (result == 0)
+        *out = json_incref(board);
     return result;
 }

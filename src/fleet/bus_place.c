@@ -1,19 +1,23 @@
 #include "fleet/bus_place.h"
 
-#include <unistd.h>
+#include <poll.h>
 
 #include "base/text.h"
+#include "fleet/bus_board.h"
+#include "fleet/bus_nats.h"
 #include "fleet/offer.h"
 #include "fleet/skips.h"
 
 #define SEARCH_LIMIT_MS 10000
 #define FIRST_TIMEOUT_MS 1000 /* the repeat waits twice as long */
 #define LONG_SHOTS 8          /* how many nodes are asked although their offers looked full */
+#define REDIAL_MS 400         /* with BUS_PATIENCE_MS for the last try, still under 3 s */
+#define REJOIN_MS 2000        /* for the agents to find a server that has restarted */
+#define PAUSE_MS 50
 
 struct candidate {
     struct identity who;
-    const json_t *offer;
-    struct prospect prospect;
+    struct prospect prospect, without_worker;
     long lot;     /* keeps simultaneous askers from all going to the same node */
     bool settled; /* it has granted, or failed */
 };
@@ -22,8 +26,10 @@ struct search {
     struct bus *bus;
     struct pool *pool;
     const char *id;
+    const struct place_request *request;
     size_t wanted;
     int64_t end_ms;
+    int64_t rejoined_ms; /* when the agents should be back; 0 until the connection is lost */
     LIST_OF(struct candidate) candidates;
     placement_list grants;
     const char *refusal; /* the first, as the reason to wait */
@@ -40,31 +46,28 @@ static int compare_candidates(const void *left, const void *right)
     return COMPARE(a->lot, b->lot);
 }
 
-static void enlist(struct search *search, json_t *board, const struct place_request *request)
+/* Only the verdict is kept: holding every offer's tree costs more than parsing it. */
+static int enlist(void *state, const char *node, struct bytes bytes, struct error *err)
 {
-    const char *node = NULL;
-    json_t *offer = NULL;
-    srandom((unsigned)strtoull(search->id, NULL, 16));
-    json_object_foreach(board, node, offer) {
-        struct candidate candidate = {.offer = offer, .lot = random()};
-        candidate.who.node = node;
-        candidate.who.address = json_string_value(json_object_get(offer, "address"));
-        if (offer_judge(offer, request, &candidate.prospect))
-            *LIST_ADD(search->pool, search->candidates) = candidate;
-        else
-            skips_warn(&search->skips, "the offer of", node, "it is malformed");
-    }
-    LIST_SORT(search->candidates, compare_candidates);
+    struct search *search = state;
+    AUTO_JSON json_t *offer = NULL;
+    int result = message_decode_offer(bytes, node, &offer, err);
+    if (result < 0)
+        return result;
+    struct candidate candidate = {.lot = random()};
+    if (!offer_judge(offer, search->request, &candidate.prospect, &candidate.without_worker))
+        return error_say(err, EBADMSG, "it is malformed: it does not list GPUs and models");
+    candidate.who.node = pool_strdup(search->pool, node);
+    candidate.who.address = json_get_text(search->pool, offer, "address");
+    *LIST_ADD(search->pool, search->candidates) = candidate;
+    return 0;
 }
 
 /* A node whose workers have turned out to be taken may still have room for another. */
-static void rank_for_spawn(struct search *search, struct place_request request)
+static void rank_for_spawn(struct search *search)
 {
-    request.model = NULL;
     FOR_EACH(candidate, search->candidates)
-        if (candidate->prospect.action == PLACE_USE &&
-            !offer_judge(candidate->offer, &request, &candidate->prospect))
-            candidate->settled = true;
+        candidate->prospect = candidate->without_worker;
     LIST_SORT(search->candidates, compare_candidates);
 }
 
@@ -76,17 +79,46 @@ static void release(struct search *search, const char *node)
              &ignored);
 }
 
-/* The repeat has the same ID, so a grant whose answer was lost is not made twice. */
+/* False, at once, if the time is up. */
+static bool pause_before(int64_t end_ms)
+{
+    if (clock_now_ms() + PAUSE_MS > end_ms)
+        return false;
+    poll(NULL, 0, PAUSE_MS);
+    return true;
+}
+
+/* Once, and only if the server hung up: one that is silent has had its time. */
+static bool reconnect(struct search *search, struct error *err)
+{
+    if (search->rejoined_ms || !natsConnection_IsClosed(search->bus->connection))
+        return false;
+    int64_t end_ms = clock_now_ms() + REDIAL_MS;
+    bus_disconnect(search->bus);
+    while (bus_connect(search->bus, err) < 0)
+        if (!pause_before(end_ms))
+            return false;
+    search->rejoined_ms = clock_now_ms() + REJOIN_MS;
+    return true;
+}
+
+/* A repeat has the same ID, so a grant whose answer was lost is not made twice. */
 static int ask(struct search *search, const char *node, const struct place_request *request,
                struct placement *out, struct error *err)
 {
     const char *text = message_encode_request(search->pool, search->id, request);
     struct bytes reply = {0};
-    int result = -ETIMEDOUT;
-    for (int64_t attempt = 1; attempt <= 2 && result == -ETIMEDOUT; attempt++)
-        result = bus_ask(search->bus, "place", node, text, attempt * FIRST_TIMEOUT_MS, search->pool,
-                         &reply, err);
-    return result < 0 ? result : message_decode_answer(search->pool, reply, out, err);
+    for (int64_t silences = 0;;) {
+        int result = bus_ask(search->bus, "place", node, text, (silences + 1) * FIRST_TIMEOUT_MS,
+                             search->pool, &reply, err);
+        if (result == 0)
+            return message_decode_answer(search->pool, reply, out, err);
+        bool repeat = (result == -ETIMEDOUT && silences++ == 0) ||
+                      (result == -ECOMM && reconnect(search, err)) ||
+                      (result == -ESRCH && pause_before(search->rejoined_ms));
+        if (!repeat)
+            return result;
+    }
 }
 
 /* Where one node has fallen silent others may have too, and their offers have expired by now. */
@@ -142,15 +174,15 @@ static int canvass(struct search *search, enum place_action prospect, size_t lim
     return 0;
 }
 
-static int find_grants(struct search *search, const struct place_request *request,
-                       struct error *err)
+static int find_grants(struct search *search, struct error *err)
 {
+    const struct place_request *request = search->request;
     struct place_request for_worker = *request;
     for_worker.only_use = true;
     int result = canvass(search, PLACE_USE, SIZE_MAX, &for_worker, err);
     if (result < 0 || search->grants.count == search->wanted)
         return result;
-    rank_for_spawn(search, *request);
+    rank_for_spawn(search);
     result = canvass(search, PLACE_SPAWN, SIZE_MAX, request, err);
     /* An offer is up to a second old, and room may have come since. */
     return result < 0 ? result : canvass(search, PLACE_WAIT, LONG_SHOTS, request, err);
@@ -178,20 +210,20 @@ int bus_place(struct bus *bus, const struct place_request *request, size_t node_
               struct pool *pool, struct placement *answer, placement_list *grants,
               struct error *err)
 {
-    AUTO_JSON json_t *board = NULL;
-    int result = bus_read_board(bus, OFFER_KEY, message_decode_offer, &board, err);
-    if (result < 0)
-        return result;
-
     struct place_request wish = *request;
     if (node_count > 0)
         wish.model = NULL;
-    struct search search = {.bus = bus, .pool = pool, .id = message_new_id(pool)};
+    struct search search = {.bus = bus, .pool = pool, .id = message_new_id(pool), .request = &wish};
     search.wanted = MAX(node_count, 1);
+    srandom((unsigned)strtoull(search.id, NULL, 16));
+    int result = bus_visit_board(bus, OFFER_KEY, enlist, &search, err);
+    if (result < 0)
+        return result;
+
+    LIST_SORT(search.candidates, compare_candidates);
     search.end_ms = clock_now_ms() + SEARCH_LIMIT_MS;
-    enlist(&search, board, &wish);
     if (search.candidates.count >= search.wanted)
-        result = find_grants(&search, &wish, err);
+        result = find_grants(&search, err);
 
     if (search.grants.count == search.wanted) {
         *answer = search.grants.items[0];

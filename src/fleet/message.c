@@ -76,8 +76,7 @@ const char *message_encode_offer(struct pool *pool, struct identity self,
                                  const struct snapshot *snapshot, const struct records *records,
                                  const worker_list *workers)
 {
-    json_t *offer = must_have(json_loads(offer_encode(pool, snapshot, records, workers), 0, NULL));
-    return encode(pool, signed_by(self, offer));
+    return encode(pool, signed_by(self, offer_json(snapshot, records, workers)));
 }
 
 const char *message_encode_node(struct pool *pool, struct identity self,

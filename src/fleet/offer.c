@@ -1,19 +1,38 @@
 #include "fleet/offer.h"
 
-#include "base/cleanup.h"
+#include <inttypes.h>
+#include <string.h>
+
 #include "base/text.h"
 #include "policy/place.h"
 
 /*
- * "gpus" holds [available MiB, state] for each GPU that is not spoken for. "models" holds
- * {"names", "workers"}, with [busy, preemptible, leases, use %, available MiB] for that model's
- * least loaded worker, and for its roomiest idle one if that is another.
+ * Every `place` parses every offer, and pays for each JSON value, so a table is one string:
+ * "40960,0 512,3". "gpus" has a row for each GPU that is not spoken for. "models" maps a model's
+ * names, one a line, to a row for its least loaded worker, and one for its roomiest idle worker if
+ * that is another.
  */
+enum gpu_column {
+    GPU_COLUMN_MIB,
+    GPU_COLUMN_STATE,
+    GPU_COLUMNS
+};
+
+enum worker_column {
+    WORKER_COLUMN_BUSY,
+    WORKER_COLUMN_PREEMPTIBLE,
+    WORKER_COLUMN_LEASES,
+    WORKER_COLUMN_USE_PCT,
+    WORKER_COLUMN_MIB,
+    WORKER_COLUMNS
+};
+
 enum offer_state {
     OFFER_IDLE,
     OFFER_BUSY,
     OFFER_BORROWED,
-    OFFER_SHARED
+    OFFER_SHARED,
+    OFFER_STATES
 };
 
 #define MODEL_LIMIT 64
@@ -29,9 +48,9 @@ static bool is_awaited(const struct records *records, const struct gpu *gpu, int
     return false;
 }
 
-static json_t *offer_gpus(const gpu_list *gpus, const struct records *records)
+static json_t *offer_gpus(struct pool *pool, const gpu_list *gpus, const struct records *records)
 {
-    json_t *array = json_array();
+    string_list rows = {0};
     FOR_EACH(gpu, *gpus) {
         struct room room = room_on(gpu, &records->claims, NULL);
         if (room.available_bytes < MIB || is_awaited(records, gpu, room.unclaimed_bytes))
@@ -39,22 +58,26 @@ static json_t *offer_gpus(const gpu_list *gpus, const struct records *records)
         enum offer_state state = room.claim_count > 0 ? OFFER_SHARED
                                  : room.borrower      ? OFFER_BORROWED
                                                       : (enum offer_state)(room.state != GPU_IDLE);
-        json_array_append_new(array,
-                              json_pack("[I, i]", (json_int_t)(room.available_bytes / MIB), state));
+        strings_add(pool, &rows,
+                    pool_printf(pool, "%" PRId64 ",%d", room.available_bytes / MIB, (int)state));
     }
-    return array;
+    return json_text(strings_join(pool, &rows, " "));
 }
 
 /* The workers that answer to the same names. */
 struct model_offer {
-    string_list names;
-    const char *key;
+    const char *names;
     struct worker_standing least_loaded, roomiest;
 };
 
 typedef LIST_OF(struct model_offer) model_offers;
 
-static string_list names_of(struct pool *pool, const struct worker *worker)
+static const char *offered_name(struct pool *pool, const char *name)
+{
+    return text_as_utf8(pool, text_shorten(pool, name, NAME_LIMIT));
+}
+
+static const char *names_of(struct pool *pool, const struct worker *worker)
 {
     string_list names = {0};
     if (worker->model)
@@ -63,18 +86,17 @@ static string_list names_of(struct pool *pool, const struct worker *worker)
         if (names.count < NAMES_LIMIT)
             strings_add(pool, &names, *alias);
     FOR_EACH(name, names)
-        *name = text_shorten(pool, *name, NAME_LIMIT);
-    return names;
+        *name = offered_name(pool, *name);
+    return strings_join(pool, &names, "\n");
 }
 
 static void add_worker(struct pool *pool, model_offers *models, const struct worker *worker,
                        struct worker_standing standing)
 {
     static const struct place_request any = {.share = true}, idle = {.share = false};
-    string_list names = names_of(pool, worker);
-    const char *key = strings_join(pool, &names, "\n");
+    const char *names = names_of(pool, worker);
     FOR_EACH(model, *models) {
-        if (!text_equal(model->key, key))
+        if (!text_equal(model->names, names))
             continue;
         if (place_cost(&standing, &any) < place_cost(&model->least_loaded, &any))
             model->least_loaded = standing;
@@ -84,15 +106,15 @@ static void add_worker(struct pool *pool, model_offers *models, const struct wor
             model->roomiest = standing;
         return;
     }
-    if (names.count > 0 && models->count < MODEL_LIMIT)
-        *LIST_ADD(pool, *models) = (struct model_offer){names, key, standing, standing};
+    if (*names && models->count < MODEL_LIMIT)
+        *LIST_ADD(pool, *models) = (struct model_offer){names, standing, standing};
 }
 
-static json_t *standing_json(const struct worker_standing *standing)
+static const char *worker_row(struct pool *pool, const struct worker_standing *standing)
 {
-    return json_pack("[i, i, I, i, I]", standing->busy, standing->preemptible,
-                     (json_int_t)standing->leases, standing->use_pct,
-                     (json_int_t)(standing->available_bytes / MIB));
+    return pool_printf(pool, "%d,%d,%zu,%d,%" PRId64, standing->busy, standing->preemptible,
+                       standing->leases, MAX(0, standing->use_pct),
+                       MAX(0, standing->available_bytes / MIB));
 }
 
 static json_t *offer_models(struct pool *pool, const struct place_scene *scene)
@@ -100,19 +122,18 @@ static json_t *offer_models(struct pool *pool, const struct place_scene *scene)
     model_offers models = {0};
     FOR_EACH(worker, *scene->workers)
         add_worker(pool, &models, worker, place_standing(scene, worker));
-    json_t *array = json_array();
+    json_t *object = json_object();
     FOR_EACH(model, models) {
-        json_t *workers = json_pack("[o]", standing_json(&model->least_loaded));
+        const char *rows = worker_row(pool, &model->least_loaded);
         if (model->roomiest.available_bytes > model->least_loaded.available_bytes)
-            json_array_append_new(workers, standing_json(&model->roomiest));
-        json_array_append_new(
-            array, json_pack("{s:o, s:o}", "names", json_texts(&model->names), "workers", workers));
+            rows = pool_printf(pool, "%s %s", rows, worker_row(pool, &model->roomiest));
+        json_object_set_new(object, model->names, json_text(rows));
     }
-    return array;
+    return object;
 }
 
-const char *offer_encode(struct pool *pool, const struct snapshot *snapshot,
-                         const struct records *records, const worker_list *workers)
+json_t *offer_json(const struct snapshot *snapshot, const struct records *records,
+                   const worker_list *workers)
 {
     AUTO_POOL struct pool scratch = {0};
     gpu_list gpus = {0};
@@ -120,85 +141,107 @@ const char *offer_encode(struct pool *pool, const struct snapshot *snapshot,
         *LIST_ADD(&scratch, gpus) = view->gpu;
     struct place_scene scene = {.gpus = &gpus, .records = records, .workers = workers};
 
-    AUTO_JSON json_t *offer = json_document();
-    json_object_set_new(offer, "gpus", offer_gpus(&gpus, records));
+    json_t *offer = json_document();
+    json_object_set_new(offer, "gpus", offer_gpus(&scratch, &gpus, records));
     json_object_set_new(offer, "models", offer_models(&scratch, &scene));
-    AUTO_FREE char *line = json_line(offer);
-    return pool_strdup(pool, line);
+    return offer;
 }
 
-/* A number from anybody, made harmless. */
-static int64_t number_at(const json_t *array, size_t index)
+/* Moves `table` past a row. Further columns are a later version's. False if it is malformed. */
+static bool read_row(const char **table, int64_t *row, size_t columns)
 {
-    json_int_t number = json_integer_value(json_array_get(array, index));
-    return MAX(0, MIN(number, INT32_MAX));
+    for (size_t column = 0;; column++) {
+        if (**table < '0' || **table > '9')
+            return false;
+        char *end = NULL;
+        int64_t number = strtoll(*table, &end, 10);
+        if (column < columns)
+            row[column] = MIN(number, INT32_MAX);
+        *table = *end ? end + 1 : end;
+        if (*end != ',')
+            return column + 1 >= columns && (*end == ' ' || *end == '\0');
+    }
 }
 
-static bool is_named(const json_t *model, const char *wanted)
+static bool has_line(const char *lines, const char *wanted)
 {
-    const json_t *names = json_object_get(model, "names");
-    for (size_t i = 0; i < json_array_size(names); i++)
-        if (text_equal(json_string_value(json_array_get(names, i)), wanted))
+    size_t length = strlen(wanted);
+    for (const char *line = lines;; line++) {
+        if (strncmp(line, wanted, length) == 0 && (line[length] == '\n' || line[length] == '\0'))
             return true;
-    return false;
+        line = strchr(line, '\n');
+        if (!line)
+            return false;
+    }
 }
 
-static int64_t cost_to_use(const json_t *models, const struct place_request *request)
+static int64_t worker_cost(const int64_t *row, const struct place_request *request)
+{
+    struct worker_standing standing = {
+        .busy = row[WORKER_COLUMN_BUSY],
+        .preemptible = row[WORKER_COLUMN_PREEMPTIBLE],
+        .leases = (size_t)row[WORKER_COLUMN_LEASES],
+        .use_pct = (int)row[WORKER_COLUMN_USE_PCT],
+        .available_bytes = row[WORKER_COLUMN_MIB] * MIB,
+    };
+    return place_cost(&standing, request);
+}
+
+/* Improves the prospect if a worker would do. */
+static bool judge_models(json_t *models, const struct place_request *request, struct prospect *out)
 {
     AUTO_POOL struct pool pool = {0};
-    const char *wanted = text_as_utf8(&pool, text_shorten(&pool, request->model, NAME_LIMIT));
-    int64_t least = -1;
-    for (size_t i = 0; i < json_array_size(models); i++) {
-        const json_t *model = json_array_get(models, i);
-        const json_t *workers = is_named(model, wanted) ? json_object_get(model, "workers") : NULL;
-        for (size_t j = 0; j < json_array_size(workers); j++) {
-            const json_t *row = json_array_get(workers, j);
-            struct worker_standing standing = {
-                .busy = number_at(row, 0),
-                .preemptible = number_at(row, 1),
-                .leases = (size_t)number_at(row, 2),
-                .use_pct = (int)number_at(row, 3),
-                .available_bytes = number_at(row, 4) * MIB,
-            };
-            int64_t cost = place_cost(&standing, request);
-            if (cost >= 0 && (least < 0 || cost < least))
-                least = cost;
+    const char *wanted = request->model ? offered_name(&pool, request->model) : NULL, *names = NULL;
+    json_t *workers = NULL;
+    json_object_foreach(models, names, workers) {
+        const char *table = json_string_value(workers);
+        if (!table)
+            return false;
+        bool serves = wanted && has_line(names, wanted);
+        while (*table) {
+            int64_t row[WORKER_COLUMNS] = {0};
+            if (!read_row(&table, row, WORKER_COLUMNS))
+                return false;
+            int64_t cost = serves ? worker_cost(row, request) : -1;
+            if (cost >= 0 && (out->action != PLACE_USE || cost < out->cost))
+                *out = (struct prospect){PLACE_USE, cost};
         }
     }
-    return least;
+    return json_is_object(models);
 }
 
-/* The state of the worst GPU that it would have to take, so that idle machines come first. */
-static int64_t cost_to_spawn(const json_t *gpus, const struct place_request *request)
+/* The cost is the state of the worst GPU that it would take, so that idle machines come first. */
+static bool judge_gpus(const char *table, const struct place_request *request, struct prospect *out)
 {
     static const enum offer_state preference[] = {OFFER_IDLE, OFFER_SHARED, OFFER_BUSY,
                                                   OFFER_BORROWED};
     struct demand demand = place_demand(request);
-    int fitting = 0;
-    for (size_t rank = 0; rank < ARRAY_SIZE(preference); rank++) {
-        if (preference[rank] == OFFER_SHARED && demand.claim_bytes == WHOLE_GPU)
-            continue;
-        for (size_t i = 0; i < json_array_size(gpus); i++) {
-            const json_t *row = json_array_get(gpus, i);
-            fitting += number_at(row, 1) == preference[rank] &&
-                       number_at(row, 0) * MIB >= demand.available_bytes;
-        }
-        if (fitting >= request->gpu_count)
-            return (int64_t)rank;
+    int fitting[OFFER_STATES] = {0}, total = 0;
+    while (*table) {
+        int64_t row[GPU_COLUMNS] = {0};
+        if (!read_row(&table, row, GPU_COLUMNS))
+            return false;
+        if (row[GPU_COLUMN_STATE] < OFFER_STATES)
+            fitting[row[GPU_COLUMN_STATE]] += row[GPU_COLUMN_MIB] * MIB >= demand.available_bytes;
     }
-    return -1;
+    if (demand.claim_bytes == WHOLE_GPU)
+        fitting[OFFER_SHARED] = 0;
+
+    *out = (struct prospect){PLACE_WAIT, 0};
+    for (size_t rank = 0; rank < ARRAY_SIZE(preference) && out->action == PLACE_WAIT; rank++) {
+        total += fitting[preference[rank]];
+        if (total >= request->gpu_count && !request->only_use)
+            *out = (struct prospect){PLACE_SPAWN, (int64_t)rank};
+    }
+    return true;
 }
 
-bool offer_judge(const json_t *offer, const struct place_request *request, struct prospect *out)
+bool offer_judge(const json_t *offer, const struct place_request *request, struct prospect *best,
+                 struct prospect *without_worker)
 {
-    const json_t *gpus = json_object_get(offer, "gpus"), *models = json_object_get(offer, "models");
-    if (!json_is_array(gpus) || !json_is_array(models))
+    const char *gpus = json_string_value(json_object_get(offer, "gpus"));
+    if (!gpus || !judge_gpus(gpus, request, without_worker))
         return false;
-    *out = (struct prospect){PLACE_USE, request->model ? cost_to_use(models, request) : -1};
-    if (out->cost < 0)
-        *out =
-            (struct prospect){PLACE_SPAWN, request->only_use ? -1 : cost_to_spawn(gpus, request)};
-    if (out->cost < 0)
-        *out = (struct prospect){PLACE_WAIT, 0};
-    return true;
+    *best = *without_worker;
+    return judge_models(json_object_get(offer, "models"), request, best);
 }

@@ -5,9 +5,8 @@
 #include "types/placement.h"
 #include "types/snapshot.h"
 
-/* One line of JSON, with "schema". */
-const char *offer_encode(struct pool *pool, const struct snapshot *snapshot,
-                         const struct records *records, const worker_list *workers);
+json_t *offer_json(const struct snapshot *snapshot, const struct records *records,
+                   const worker_list *workers);
 
 struct prospect {
     enum place_action action; /* what the node would probably answer */
@@ -15,4 +14,5 @@ struct prospect {
 };
 
 /* The offer is an object from anybody. False if it is malformed. */
-bool offer_judge(const json_t *offer, const struct place_request *request, struct prospect *out);
+bool offer_judge(const json_t *offer, const struct place_request *request, struct prospect *best,
+                 struct prospect *without_worker);
