@@ -23,6 +23,7 @@ void ledger_warn(const struct records *records);
 
 /* Looks again at one record that was read earlier. */
 bool ledger_still_stands(const struct record *record);
+bool ledger_still_waits(const struct record *waiter); /* and has not been stopped */
 
 /* The right to add records, and the ledger as it stands meanwhile. */
 struct ledger_lock {

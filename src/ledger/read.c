@@ -127,13 +127,28 @@ size_t ledger_count_claims(const char *path)
     return records.claims.count;
 }
 
-bool ledger_still_stands(const struct record *record)
+static bool read_again(const struct record *record, bool *stopped)
 {
     AUTO_POOL struct pool pool = {0};
     struct error ignored;
     struct record again = {0};
     const char *path = pool_printf(&pool, "%s/%s", ledger_path(), codec_file_name(&pool, record));
-    return read_record(&pool, &(struct codec_memory){0}, AT_FDCWD, path, &again, &ignored) > 0;
+    bool stands =
+        read_record(&pool, &(struct codec_memory){0}, AT_FDCWD, path, &again, &ignored) > 0;
+    *stopped = again.stopped;
+    return stands;
+}
+
+bool ledger_still_stands(const struct record *record)
+{
+    bool stopped = false;
+    return read_again(record, &stopped);
+}
+
+bool ledger_still_waits(const struct record *waiter)
+{
+    bool stopped = false;
+    return read_again(waiter, &stopped) && !stopped;
 }
 
 void ledger_warn(const struct records *records)

@@ -12,14 +12,18 @@
 /* How long the second in a line leaves the CPU to the first, unless it is rung. */
 #define GIVE_WAY_MS 10
 
-/* How often a waiter that is behind another looks whether that one has been stopped. */
+/* How often, at most, a waiter that is behind another looks whether that one has been stopped. */
 #define BEHIND_LOOK_MS 1000
-#define BEHIND_LOOK_LIMIT_MS 120000
+
+/* In a long queue that is rarer by this much for each waiter, so that the whole costs little. */
+#define THRIFT_MS 10
 
 /* What to do after a look at the ledger. */
 struct plan {
-    bool behind;     /* somebody ahead could use all that it could: the driver has no news for it */
-    bool understudy; /* the one ahead is its own user's */
+    bool behind; /* somebody ahead could use all that it could: the driver has no news for it */
+    const struct record *predecessor; /* its own user's, whom it cannot pass; or NULL */
+    bool alert;
+    int64_t glance_ms; /* between looks at the predecessor alone */
     record_refs watched;
     int64_t interval_ms;
 };
@@ -51,8 +55,9 @@ static struct plan make_plan(struct seeker *seeker)
         else if (!duty->predecessor)
             *LIST_ADD(pool, plan.watched) = duty->waiter;
     }
-    plan.understudy = own.predecessor != NULL;
-    if (duty_is_alert(&own)) {
+    plan.predecessor = own.predecessor;
+    plan.alert = duty_is_alert(&own);
+    if (plan.alert) {
         FOR_EACH(claim, records->claims)
             *LIST_ADD(pool, plan.watched) = claim;
     } else {
@@ -60,12 +65,13 @@ static struct plan make_plan(struct seeker *seeker)
         *LIST_ADD(pool, plan.watched) = own.predecessor;
     }
 
-    /* A look reads every record, so the far end of a long queue looks seldom. */
-    int64_t thrifty_ms = (int64_t)(own.depth * records->waiters.count);
     if (seeker->request.settling.count > 0)
         plan.interval_ms = MIN(plan.interval_ms, SETTLE_MS);
+    /* A look reads every record, and tells one far back nothing but its place in line. */
+    plan.glance_ms = MAX(BEHIND_LOOK_MS, THRIFT_MS * (int64_t)records->waiters.count);
     if (plan.behind)
-        plan.interval_ms = MIN(MAX(BEHIND_LOOK_MS, thrifty_ms), BEHIND_LOOK_LIMIT_MS);
+        plan.interval_ms =
+            MAX(BEHIND_LOOK_MS, THRIFT_MS * (int64_t)(own.depth * records->waiters.count));
     return plan;
 }
 
@@ -115,6 +121,24 @@ static int attempt(struct seeker *seeker, bool hopeful, struct plan *plan, struc
     return result;
 }
 
+/* Returns whether something happened before then. */
+static bool sleep_until(const struct seeker *seeker, const struct plan *plan,
+                        struct progress *progress, int64_t until_ms)
+{
+    bool woken = false;
+    do {
+        progress_show(progress);
+        int64_t next_ms = MIN(until_ms, progress_next_ms(progress));
+        if (plan->predecessor)
+            next_ms = MIN(next_ms, clock_now_ms() + plan->glance_ms);
+        woken = bell_wait(seeker->bell, &plan->watched, next_ms) ||
+                (plan->predecessor && !ledger_still_waits(plan->predecessor));
+    } while (!woken && clock_now_ms() < until_ms);
+    if (woken && plan->predecessor && plan->alert)
+        bell_wait(seeker->bell, &(record_refs){0}, clock_now_ms() + GIVE_WAY_MS);
+    return woken;
+}
+
 int wait_in_queue(struct seeker *seeker, struct error *err)
 {
     const struct wish *wish = seeker->wish;
@@ -134,13 +158,6 @@ int wait_in_queue(struct seeker *seeker, struct error *err)
         int64_t pause_ms = plan.interval_ms;
         if (woken && !plan.behind)
             pause_ms = MIN(pause_ms, SECOND_LOOK_MS);
-        int64_t next_look_ms = MIN(clock_now_ms() + pause_ms, deadline_ms);
-        do {
-            progress_show(&progress);
-            woken = bell_wait(seeker->bell, &plan.watched,
-                              MIN(next_look_ms, progress_next_ms(&progress)));
-        } while (!woken && clock_now_ms() < next_look_ms);
-        if (woken && plan.understudy)
-            bell_wait(seeker->bell, &(record_refs){0}, clock_now_ms() + GIVE_WAY_MS);
+        woken = sleep_until(seeker, &plan, &progress, MIN(clock_now_ms() + pause_ms, deadline_ms));
     }
 }
