@@ -23,6 +23,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(GPUHERD_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -54,6 +54,10 @@ static int client_open(struct pool *pool, const char *url, struct client *out, s
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)REQUEST_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, discard);
+    /* OpenSSL's own variable, which libcurl would pass over for the path that it was built with. */
+    const char *authorities = getenv("SSL_CERT_FILE");
+    if (authorities && *authorities)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
     if (url_is_loopback(&out->url))
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
     return 0;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "base/text.h"
+#include "cli/complete.h"
 #include "cli/dispatch.h"
 #include "cli/help.h"
 #include "sys/program.h"
@@ -29,6 +30,10 @@ int main(int argc, char *argv[])
     const char *first = argv[1];
     if (text_equal(first, "--version") || text_equal(first, "-V")) {
         puts("gpuherd " GPUHERD_VERSION);
+        return fflush(stdout) == EOF;
+    }
+    if (text_equal(first, "--complete")) {
+        complete_print(argv + 2);
         return fflush(stdout) == EOF;
     }
     if (text_equal(text_base_name(argv[0]), "with-gpu"))

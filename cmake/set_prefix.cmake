@@ -1,0 +1,12 @@
+# Units and the Prolog need gpuherd's full path, which `cmake --install --prefix` gives only now.
+get_filename_component(program "${CMAKE_INSTALL_PREFIX}/bin/gpuherd" ABSOLUTE)
+if(program MATCHES " ")
+    set(program "\"${program}\"")
+endif()
+foreach(path ${CMAKE_INSTALL_MANIFEST_FILES})
+    if(path MATCHES "\\.service$|/prolog\\.sh$")
+        file(READ "$ENV{DESTDIR}${path}" text)
+        string(REPLACE "=/usr/local/bin/gpuherd" "=${program}" text "${text}")
+        file(WRITE "$ENV{DESTDIR}${path}" "${text}")
+    endif()
+endforeach()

@@ -1,0 +1,138 @@
+"""`cmake --install`, the man pages and the completions. scripts/check-install has the slow checks."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import Machine
+from harness.build import BUILD, ROOT
+from harness.checks import require, require_tool
+from harness.tmux import Tmux
+
+BASH_COMPLETION = Path("/usr/share/bash-completion/bash_completion")
+
+# What is typed before Tab, and how the line then ends.
+COMPLETIONS = [
+    ("gpuherd recl", "reclaim"),
+    ("gpuherd help doc", "doctor"),
+    ("gpuherd --js", "--json"),
+    ("gpuherd run --require-", "--require-idle"),
+    ("gpuherd run --no-wa", "--no-wait"),
+    ("gpuherd run --policy mo", "most-free"),
+    ("gpuherd run --policy=pa", "--policy=pack"),
+    ("gpuherd track -qf cs", "csv"),
+    ("gpuherd track --summary samp", "samples.jsonl"),
+    ("gpuherd report samp", "samples.jsonl"),
+    ("gpuherd workers --cgroup sa", "sandbox/"),
+    ("gpuherd run -n 2 --wait gpu-lo", "gpu-load"),
+    ("gpuherd run --ntfy http://a:1/b --policy=pack -- gpu-lo", "gpu-load"),
+    ("gpuherd run gpu-load --wait samp", "samples.jsonl"),
+    ("with-gpu --require-", "--require-idle"),
+    ("with-gpu -qn2 gpu-lo", "gpu-load"),
+]
+NESTED = ("gpuherd run -n 2 gpuherd track --summ", "--summary")
+
+
+def install(prefix: Path, *wrapper: str) -> None:
+    subprocess.run([*wrapper, "cmake", "--install", BUILD, "--prefix", prefix], check=True)
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    prefix = tmp_path_factory.mktemp("prefix")
+    install(prefix)
+    return prefix
+
+
+def commands(machine: Machine) -> list[str]:
+    names = re.findall(r"^  ([a-z]+) ", machine.run("--help").stdout, re.MULTILINE)
+    assert {"run", "top", "history"} <= set(names)
+    return names
+
+
+def man(tree: Path, name: str) -> str:
+    """The page as one line of text."""
+    require_tool("lowdown")
+    command = [require_tool("man"), "--warnings=mac", "--nh", "-M", tree / "share/man", name]
+    env = {"MANWIDTH": "400", "LANG": "C.UTF-8", "PATH": "/usr/bin:/bin"}
+    shown = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert not shown.stderr
+    return " ".join(shown.stdout.split())
+
+
+def test_a_moved_tree_runs_a_job_and_finds_its_helpers() -> None:
+    subprocess.run([ROOT / "scripts/check-install", "tree"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "program"),
+    [("/opt/herd", "/opt/herd/bin/gpuherd"), ("/opt/a b", '"/opt/a b/bin/gpuherd"')],
+)
+def test_units_and_the_prolog_name_the_prefix(tmp_path: Path, prefix: str, program: str) -> None:
+    install(Path(prefix), "env", f"DESTDIR={tmp_path}")
+    staged = tmp_path / prefix[1:]
+    for unit in ("agent", "borrow"):
+        text = (staged / f"lib/systemd/system/gpuherd-{unit}.service").read_text()
+        assert f"\nExecStart={program} {unit}" in text
+    prolog = staged / "share/gpuherd/slurm/prolog.sh"
+    assert f"\nGPUHERD={program}\n" in prolog.read_text()
+    assert prolog.stat().st_mode & 0o777 == 0o755
+    assert "\nd /run/gpuherd 1777 root root" in (staged / "lib/tmpfiles.d/gpuherd.conf").read_text()
+
+
+def test_every_command_has_a_man_page(machine: Machine, tree: Path) -> None:
+    overview = man(tree, "gpuherd")
+    for command in commands(machine):
+        page = man(tree, f"gpuherd-{command}")
+        options = re.findall(r"--[a-z][a-z-]+", machine.run(command, "--help").stdout)
+        assert all(text in page for text in ["DESCRIPTION", "EXIT STATUS", *options]), command
+        assert "DESCRIPTION 0 Success" not in page, f"no page of docs/ describes {command}"
+        assert "](" not in page
+        assert f"gpuherd-{command}(1)" in overview
+    assert man(tree, "with-gpu") == man(tree, "gpuherd-run")
+
+
+def test_man_pages_give_the_stable_fields(tree: Path) -> None:
+    assert "vram_available_mib" in man(tree, "gpuherd-status")
+    assert "peak_gpu_vram_mib" in man(tree, "gpuherd-track")
+    assert "expires_in_secs" in man(tree, "gpuherd-place")
+
+
+def test_the_page_of_borrow_starts_with_permission(tree: Path) -> None:
+    opening = "DESCRIPTION Borrowing needs the permission of the node's owner."
+    assert opening in man(tree, "gpuherd-borrow")
+
+
+def test_completion_offers_every_option(machine: Machine) -> None:
+    for command in commands(machine):
+        described = machine.run(command, "--help").stdout
+        listed = re.findall(r"^  (?:-\w, |    )(--[a-z-]+)", described, re.MULTILINE)
+        offered = machine.run("--complete", "gpuherd", command, "--").stdout.splitlines()
+        assert [line.split("\t")[0] for line in offered] == ["words", *listed, "--help"]
+
+
+@pytest.mark.parametrize("shell", ["bash", "bash-completion", "zsh"])
+def test_tab_completes_in_a_real_shell(machine: Machine, tree: Path, shell: str) -> None:
+    (machine.work / "samples.jsonl").touch()
+    (machine.work / "sandbox").mkdir()
+    start, cases = "bash --norc", [*COMPLETIONS, NESTED]
+    if shell == "bash":
+        setup, cases = f". {tree}/share/bash-completion/completions/gpuherd", COMPLETIONS
+    elif shell == "bash-completion":
+        require(BASH_COMPLETION.exists(), "needs bash-completion: run scripts/deps test")
+        setup = f"XDG_DATA_DIRS={tree}/share; . {BASH_COMPLETION}"
+    else:
+        start = f"{require_tool('zsh')} -f"
+        setup = f"fpath+={tree}/share/zsh/site-functions; autoload compinit; compinit -uD"
+
+    tmux = Tmux(machine, columns=300)
+    tmux.enter(f"PS1='started> ' {start}")
+    tmux.until(lambda screen: screen.rstrip().endswith("started>"))
+    tmux.enter(f"{setup}; PS1='ready> '")
+    for typed, ending in cases:
+        tmux.until(lambda screen: screen.rstrip().endswith("ready>"))
+        tmux.command("send-keys", "-l", typed + "\t")
+        tmux.shows(f"ready> {typed.rsplit(' ', 1)[0]} {ending}")
+        tmux.press("C-u")
