@@ -32,7 +32,7 @@ if(LOWDOWN)
     file(GLOB pages CONFIGURE_DEPENDS docs/*.md)
     add_custom_command(OUTPUT man1/gpuherd.1
         COMMAND ${PROJECT_SOURCE_DIR}/scripts/manual $<TARGET_FILE:gpuherd> ${PROJECT_BINARY_DIR}/man1
-        DEPENDS gpuherd scripts/manual scripts/manual.awk ${pages}
+        DEPENDS gpuherd scripts/manual scripts/manual.awk README.md ${pages}
         VERBATIM)
     add_custom_target(manual ALL DEPENDS man1/gpuherd.1)
     install(DIRECTORY ${PROJECT_BINARY_DIR}/man1 DESTINATION share/man)

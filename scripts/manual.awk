@@ -29,8 +29,9 @@ function print_definition(row,    cells, count, i, text) {
 }
 
 FNR == 1 { print "" }
-/^ *```/ { fenced = !fenced }
-fenced || /^    / { print; next }
+FILENAME == "README.md" && /^```/ { nextfile } # only what gpuherd is, not how to build it
+/^ *```/ { fenced = !fenced; print; next }
+fenced || /^    / { print "    " $0; next }
 /^!\[/ { next }
 /^# / { print "# " (NR == 1 ? "DESCRIPTION" : toupper(substr($0, 3))); next }
 /^## / { gsub(/`/, ""); print "# " toupper(substr($0, 4)); next }

@@ -1,4 +1,4 @@
-"""`cmake --install`, the man pages and the completions. scripts/check-install has the slow checks."""
+"""`cmake --install`, man pages and completions. scripts/check-install has the slow checks."""
 
 import re
 import subprocess
@@ -84,6 +84,7 @@ def test_units_and_the_prolog_name_the_prefix(tmp_path: Path, prefix: str, progr
 
 def test_every_command_has_a_man_page(machine: Machine, tree: Path) -> None:
     overview = man(tree, "gpuherd")
+    assert "DESCRIPTION Share Linux GPU machines" in overview
     for command in commands(machine):
         page = man(tree, f"gpuherd-{command}")
         options = re.findall(r"--[a-z][a-z-]+", machine.run(command, "--help").stdout)
