@@ -37,6 +37,8 @@ target_include_directories(herd PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/assets)
 
 add_executable(gpuherd cli/main.c)
 target_link_libraries(gpuherd PRIVATE herd)
+# Fewer mappings to make and to fault in at every start.
+target_link_options(gpuherd PRIVATE LINKER:-z,noseparate-code)
 set_target_properties(gpuherd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_custom_command(TARGET gpuherd POST_BUILD
     COMMAND ${CMAKE_COMMAND} -E create_symlink gpuherd ${PROJECT_BINARY_DIR}/with-gpu)

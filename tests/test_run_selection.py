@@ -267,3 +267,19 @@ def test_a_dry_run_that_does_not_fit_says_so_without_waiting(machine, count, sta
     result = machine.run("run", "--dry-run", "--json", "--wait", "-n", count)
     assert result.returncode == status
     assert (result.json()["fits"], result.json()["picked"]) == (False, [])
+
+
+def test_it_asks_the_driver_only_what_its_choice_needs(machine):
+    machine.sim.add_gpus(1)
+    machine.sim.set_driver(log=True)
+    picks(machine)
+    assert [call for call in machine.sim.calls() if call.startswith("nvmlDevice")] == [
+        "nvmlDeviceGetCount_v2",
+        "nvmlDeviceGetHandleByIndex_v2",
+        "nvmlDeviceGetUUID",
+        "nvmlDeviceGetMigMode",
+        "nvmlDeviceGetComputeMode",
+        "nvmlDeviceGetComputeRunningProcesses_v3",
+        "nvmlDeviceGetMemoryInfo_v2",
+    ]
+    assert machine.sim.calls()[-1] == "nvmlShutdown"

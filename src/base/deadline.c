@@ -113,17 +113,25 @@ int deadline_call(struct deadline_worker *worker, void (*call)(void *state, void
     return 0;
 }
 
-void deadline_stop(struct deadline_worker *worker, int64_t timeout_ms)
+struct deadline_exit deadline_dismiss(struct deadline_worker *worker)
 {
-    pthread_t thread = worker->thread;
     pthread_mutex_lock(&worker->lock);
-    bool stuck = worker->call != NULL;
+    struct deadline_exit leaving = {worker->thread, worker->call != NULL};
     worker->stopping = true;
     pthread_cond_signal(&worker->changed);
     pthread_mutex_unlock(&worker->lock);
+    return leaving;
+}
 
+void deadline_see_out(struct deadline_exit leaving, int64_t timeout_ms)
+{
     /* Before glibc 2.31, a join can be timed only by the wall clock. */
     struct timespec deadline = time_after(CLOCK_REALTIME, timeout_ms);
-    if (stuck || pthread_timedjoin_np(thread, NULL, &deadline) != 0)
-        pthread_detach(thread);
+    if (leaving.stuck || pthread_timedjoin_np(leaving.thread, NULL, &deadline) != 0)
+        pthread_detach(leaving.thread);
+}
+
+void deadline_stop(struct deadline_worker *worker, int64_t timeout_ms)
+{
+    deadline_see_out(deadline_dismiss(worker), timeout_ms);
 }

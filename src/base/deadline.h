@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,3 +29,12 @@ int deadline_call(struct deadline_worker *worker, void (*call)(void *state, void
 
 /* Releases the state and ends the thread. One that is stuck is left to do so when it can. */
 void deadline_stop(struct deadline_worker *worker, int64_t timeout_ms);
+
+/* The same in two steps, for a caller that has other work to do in between. */
+struct deadline_exit {
+    pthread_t thread;
+    bool stuck;
+};
+
+struct deadline_exit deadline_dismiss(struct deadline_worker *worker);
+void deadline_see_out(struct deadline_exit leaving, int64_t timeout_ms);

@@ -26,7 +26,8 @@ struct thread_state {
 /* Each has a thread, so that one vendor's hung driver leaves the other's GPUs in sight. */
 struct back_end {
     const struct gpu_vendor *vendor;
-    struct deadline_worker *worker;
+    struct deadline_worker *worker; /* NULL once it has been dismissed */
+    struct deadline_exit leaving;
     const struct thread_state *state; /* to be looked at only after a call that succeeded */
     int result;                       /* of the latest read */
     struct error err;
@@ -108,10 +109,20 @@ void gpu_set_timeout(struct gpu_driver *driver, int64_t timeout_ms)
     driver->timeout_ms = timeout_ms;
 }
 
+void gpu_begin_closing(struct gpu_driver *driver)
+{
+    for (size_t i = 0; driver && i < driver->count; i++) {
+        if (driver->ends[i].worker)
+            driver->ends[i].leaving = deadline_dismiss(driver->ends[i].worker);
+        driver->ends[i].worker = NULL;
+    }
+}
+
 void gpu_close(struct gpu_driver **driver)
 {
+    gpu_begin_closing(*driver);
     for (size_t i = 0; *driver && i < (*driver)->count; i++) {
-        deadline_stop((*driver)->ends[i].worker, (*driver)->timeout_ms);
+        deadline_see_out((*driver)->ends[i].leaving, (*driver)->timeout_ms);
         pool_clear(&(*driver)->ends[i].pool);
     }
     free(*driver);
@@ -123,20 +134,15 @@ const char *gpu_driver_version(struct gpu_driver *driver)
     return driver->version;
 }
 
-static const char *copy_text(struct pool *pool, const char *text)
-{
-    return text ? pool_strdup(pool, text) : NULL;
-}
-
 static struct gpu copy_gpu(struct pool *pool, const struct gpu *gpu)
 {
     struct gpu copy = *gpu;
-    copy.uuid = copy_text(pool, gpu->uuid);
-    copy.alias = copy_text(pool, gpu->alias);
-    copy.parent_uuid = copy_text(pool, gpu->parent_uuid);
-    copy.name = copy_text(pool, gpu->name);
-    copy.error = copy_text(pool, gpu->error);
-    copy.pci_address = copy_text(pool, gpu->pci_address);
+    copy.uuid = pool_strdup_or_null(pool, gpu->uuid);
+    copy.alias = pool_strdup_or_null(pool, gpu->alias);
+    copy.parent_uuid = pool_strdup_or_null(pool, gpu->parent_uuid);
+    copy.name = pool_strdup_or_null(pool, gpu->name);
+    copy.error = pool_strdup_or_null(pool, gpu->error);
+    copy.pci_address = pool_strdup_or_null(pool, gpu->pci_address);
     memset(&copy.processes, 0, sizeof copy.processes);
     FOR_EACH(process, gpu->processes)
         *LIST_ADD(pool, copy.processes) = *process;

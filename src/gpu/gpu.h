@@ -25,6 +25,9 @@ struct gpu_driver;
 int gpu_open(int64_t timeout_ms, struct gpu_driver **out, struct error *err);
 void gpu_set_timeout(struct gpu_driver *driver, int64_t timeout_ms);
 
+/* Lets the driver shut down while the caller does something else. No read may follow. */
+void gpu_begin_closing(struct gpu_driver *driver);
+
 /* Leaves no thread and no device open. Sets *driver to NULL, and accepts that. */
 void gpu_close(struct gpu_driver **driver);
 

@@ -10,6 +10,7 @@
 #include "gpu/vendor.h"
 #include "sys/file.h"
 
+#define EMPTY_BYTES (16 * MIB) /* less than any context takes */
 #define FIRST_SAMPLE_SPAN_US 1000000
 #define MOST_SLICES 64
 
@@ -18,6 +19,7 @@ struct device {
     nvml_handle handle;
     char uuid[NVML_TEXT_SIZE];
     char name[NVML_TEXT_SIZE];
+    bool is_unified;    /* its used memory is only the sum over its processes */
     int64_t sampled_us; /* when process use was last read, or 0 */
 };
 
@@ -172,6 +174,7 @@ static int read_unified_memory(const struct visit *visit, struct nvml_memory *me
 {
     char text[512];
     uint64_t total_kib = 0, available_kib = 0;
+    visit->device->is_unified = true;
     file_read_at(AT_FDCWD, sysroot_path(visit->pool, "/proc/meminfo"), text, sizeof text);
     if (!file_find_number(text, "MemTotal", &total_kib) ||
         !file_find_number(text, "MemAvailable", &available_kib))
@@ -242,10 +245,25 @@ static void read_sensors(const struct visit *visit)
         visit->gpu->frequency_mhz = reading_of(value);
 }
 
-static void read_contents(const struct visit *visit)
+static void read_list(const struct visit *visit, enum gpu_process_kind kind)
 {
-    check(visit, "process list",
-          nvml_list_processes(visit->library, visit->device->handle, visit->pool, visit->gpu));
+    check(
+        visit, "process list",
+        nvml_list_processes(visit->library, visit->device->handle, kind, visit->pool, visit->gpu));
+}
+
+static void read_contents(const struct visit *visit, unsigned details)
+{
+    const struct gpu *gpu = visit->gpu;
+    read_list(visit, GPU_PROCESS_COMPUTE);
+    /* No list can change what is decided about a GPU that has next to nothing in its memory. */
+    if (gpu->processes.count == 0 && !(details & GPU_PROCESS_USE)) {
+        read_memory(visit);
+        if (gpu->error || (gpu->used_bytes.value < EMPTY_BYTES && !visit->device->is_unified))
+            return;
+    }
+    read_list(visit, GPU_PROCESS_GRAPHICS);
+    read_list(visit, GPU_PROCESS_MPS);
     read_memory(visit);
 }
 
@@ -277,7 +295,7 @@ static int read_slice(const struct visit *parent, unsigned index, unsigned detai
     read_alias(&visit);
     if (details & GPU_NAME)
         read_name(&visit);
-    read_contents(&visit);
+    read_contents(&visit, details);
     return NVML_OK;
 }
 
@@ -314,7 +332,7 @@ static void read_device(const struct visit *visit, unsigned details)
         return;
     }
     read_compute_mode(visit);
-    read_contents(visit);
+    read_contents(visit, details);
     if (details & GPU_USE)
         read_use(visit);
     if (details & GPU_PROCESS_USE)

@@ -52,15 +52,11 @@ static int read_list(const struct nvml_list *list, nvml_handle handle, enum gpu_
     return code;
 }
 
-int nvml_list_processes(const struct nvml_library *library, nvml_handle handle, struct pool *pool,
-                        struct gpu *gpu)
+int nvml_list_processes(const struct nvml_library *library, nvml_handle handle,
+                        enum gpu_process_kind kind, struct pool *pool, struct gpu *gpu)
 {
-    for (size_t kind = 0; kind < ARRAY_SIZE(library->lists); kind++) {
-        int code = read_list(&library->lists[kind], handle, kind, pool, gpu);
-        if (code != NVML_OK && (kind == GPU_PROCESS_COMPUTE || !nvml_lacks(code)))
-            return code;
-    }
-    return NVML_OK;
+    int code = read_list(&library->lists[kind], handle, kind, pool, gpu);
+    return kind != GPU_PROCESS_COMPUTE && nvml_lacks(code) ? NVML_OK : code;
 }
 
 /* The driver leaves out a process that did nothing, and sometimes reports junk. */

@@ -210,6 +210,7 @@ static void apply_reservation(const struct reservation *terms, struct record *re
 
 static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
 {
+    gpu_begin_closing(seeker->driver);
     struct record record = seeker->ticket;
     record.kind = RECORD_CLAIM;
     record.since_us = clock_now_us();
