@@ -113,6 +113,26 @@ def test_a_missing_command_gives_127_and_leaves_no_claim(machine):
     assert holders(machine) == [[], []]
 
 
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("python src/train.py", "`sh -c`"),
+        ("LR=0.1", "`env`"),
+        ("DATA=/data", "`env`"),
+        ("train.py", "put ./ or its interpreter"),
+    ],
+)
+def test_a_command_written_for_a_shell_gets_a_hint(machine, command, hint):
+    (machine.work / "train.py").touch()
+    result = machine.run("run", command)
+    assert result.returncode == 127
+    assert hint in result.stderr
+
+
+def test_a_count_of_gpus_is_not_steered_to_an_index(machine):
+    assert "did you mean --num-gpus?" in machine.run("run", "--gpus", 2, "true").stderr
+
+
 def test_a_file_that_cannot_be_run_gives_126(machine):
     (machine.work / "train.py").touch()
     result = machine.run("run", "./train.py")

@@ -205,7 +205,7 @@ int slurm_open(const char *folder, struct slurm_watch **out, struct error *err)
         slurm_close(watch);
         return result;
     }
-    watch->description = describe(watch);
+    watch->description = pool_printf(&watch->pool, "Slurm jobs in %s", describe(watch));
     *out = watch;
     return 0;
 }

@@ -32,7 +32,11 @@ const char *suggest(const char *typed, const string_list *names)
     const char *best = NULL;
     size_t best_distance = length > 2 ? 3 : 2;
     FOR_EACH(name, *names) {
-        size_t edits = text_after(*name, typed) ? 1 : distance(typed, *name);
+        /* Whoever types --gpus means --num-gpus, although --gpu is closer. */
+        const char *dash = strchr(*name, '-');
+        size_t edits = dash && text_equal(dash + 1, typed) ? 0
+                       : text_after(*name, typed)          ? 1
+                                                           : distance(typed, *name);
         if (edits < best_distance) {
             best = *name;
             best_distance = edits;

@@ -6,10 +6,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* For those who expected a shell, or the current folder on their PATH. */
+static const char *hint_for_missing(const char *name)
+{
+    if (strpbrk(name, " \t"))
+        return "; leave out the quotes, or put `sh -c` before them";
+    if (name[strcspn(name, "/=")] == '=')
+        return "; to set a variable, put `env` before it";
+    if (!strchr(name, '/') && access(name, F_OK) == 0)
+        return "; for the one in this folder, put ./ or its interpreter before it";
+    return "";
+}
+
 static int describe(const char *name, int code, struct error *err)
 {
-    if (code == ENOENT && !strchr(name, '/'))
-        return error_say(err, code, "%s: command not found", name);
+    if (code == ENOENT && (!strchr(name, '/') || (strpbrk(name, " \t=") && access(name, F_OK) < 0)))
+        return error_say(err, code, "%s: command not found%s", name, hint_for_missing(name));
     if (code == ENOENT && access(name, F_OK) == 0)
         return error_say(err, code, "%s: the interpreter on its #! line is missing", name);
     return error_set(err, code, "cannot run %s", name);

@@ -48,10 +48,13 @@ static const char *describe_gpus(struct pool *pool, const struct place_decision 
 const char *placement_reason(struct pool *pool, const struct place_request *request,
                              const struct place_decision *decision)
 {
+    if (decision->action == PLACE_USE && decision->serving == 1)
+        return pool_printf(pool, "it is its machine's only worker for %s%s", request->model,
+                           request->share ? "" : ", and idle");
     if (decision->action == PLACE_USE)
-        return pool_printf(pool, "it is %s of %zu worker%s for %s",
+        return pool_printf(pool, "it is %s of its machine's %zu workers for %s",
                            request->share ? "the least loaded" : "an idle one", decision->serving,
-                           text_plural(decision->serving), request->model);
+                           request->model);
     string_list parts = {0};
     if (request->model)
         strings_add(pool, &parts, describe_workers(pool, request, decision));
