@@ -47,15 +47,15 @@ def test_a_broken_driver_is_a_problem_and_a_missing_one_is_not(machine):
     assert "install" in said(machine.run("doctor", "--json"), "driver", "note")
 
 
-def test_lost_gpus_foreign_pids_and_an_inherited_list_are_noted(machine):
+def test_lost_gpus_foreign_pids_and_an_inherited_list_are_named(machine):
     machine.sim.add_gpus(2)
     machine.sim.set_gpu(1, error=NvmlError.GPU_IS_LOST)
     machine.sim.attach(2**22 + 5, memory=100, foreign=True)
-    notes = said(
-        machine.run("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""}), "driver", "note"
-    )
-    for expected in ("GPU 1", "--pid=host", "CUDA_VISIBLE_DEVICES"):
-        assert expected in notes
+    result = machine.run("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 1
+    assert "GPU 1" in said(result, "driver", "problem")
+    for expected in ("--pid=host", "CUDA_VISIBLE_DEVICES"):
+        assert expected in said(result, "driver", "note")
 
 
 def test_a_closed_ledger_is_a_problem_for_those_shut_out(machine):

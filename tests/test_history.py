@@ -219,3 +219,12 @@ def test_a_later_versions_entry_is_read_also_after_an_editor_saved_it(machine, e
     path.write_text("\ufeff" + path.read_text().replace(", ", ",\r\n"))
     path.with_name(path.name + "~").write_text("a backup")
     assert [run.get("joules") for run in runs(machine)] == [5, None]
+
+
+def test_a_job_of_unknown_size_and_one_that_has_failed_get_the_larger_gpu(machine):
+    machine.sim.add_gpus(1, total="16G")
+    machine.sim.add_gpus(1, total="80G")
+    auto = ("run", "--memory", "auto", "--job-name", "large", "sh", "-c")
+    for status in (1, 0):
+        result = machine.run(*auto, f"echo $CUDA_VISIBLE_DEVICES; exit {status}")
+        assert result.stdout == "1\n"

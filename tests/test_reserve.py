@@ -70,7 +70,7 @@ def test_a_faulty_or_full_card_can_be_reserved_by_name(machine):
     ]
     machine.sim.set_gpu(0, held=0)
     machine.sim.clear_faults()
-    assert "claimed" in refusal(machine, NO_ROOM)
+    assert "reserved" in refusal(machine, NO_ROOM)
 
 
 def test_runs_beneath_it_divide_it(machine):
@@ -104,3 +104,23 @@ def test_a_refusal_reserves_nothing(machine, flags, status):
     machine.sim.add_gpus(1)
     result = machine.run("reserve", *flags)
     assert (result.returncode, result.stdout, claims(machine)) == (status, "", [])
+
+
+def test_a_run_in_a_shell_that_has_a_reservation_takes_that(machine):
+    machine.sim.add_gpus(2)
+    script = """
+        gpuherd reserve --gpu 1 --pid $$
+        gpuherd run printenv CUDA_VISIBLE_DEVICES
+        gpuherd reserve --pid $$
+    """
+    assert machine.execute("sh", "-ec", script).stdout == "1\n1\n0\n"
+
+
+def test_a_job_that_waits_for_a_card_under_repair_does_not_stall_the_rest(machine):
+    machine.sim.add_gpus(2)
+    reserve(machine, "--gpu", 0, "--for", "7d", "--note", "new fan")
+    large = enqueue(machine, "-n", 2)
+    assert picks(machine) == "1"
+    assert "new fan" in refusal(machine, NO_ROOM, "--gpu", 0)
+    machine.run("release")
+    assert granted(large) == "0,1"

@@ -124,7 +124,7 @@ static int prepare_claim(struct setup *setup, struct error *err)
         .yields = settings->yield_to & YIELD_TO_CLAIMS,
         .id = ledger_new_id(setup->pool),
         .command = setup->borrower->description,
-        .ancestors = nesting_inherited(setup->pool, &lock.records.claims),
+        .ancestors = nesting_inherited(setup->pool, &lock.records.claims, true),
     };
     ledger_bind_to_self(&lookout->claim);
     nesting_export(&lookout->claim);

@@ -86,7 +86,7 @@ static int decide(struct pool *pool, const struct place_scene *scene, struct led
 {
     struct record asker = {
         .kind = RECORD_WAITER, .id = id, .uid = geteuid(), .since_us = clock_now_us()};
-    asker.ancestors = nesting_inherited(pool, &scene->records->claims);
+    asker.ancestors = nesting_inherited(pool, &scene->records->claims, true);
     lineage_link(&scene->records->claims, &asker);
     struct place_decision decision = place_decide(pool, scene, request, &asker);
 

@@ -1,13 +1,38 @@
 #include "ledger/nesting.h"
 
+#include <unistd.h>
+
 #include "policy/lineage.h"
+#include "sys/proc.h"
+
+#define ANCESTOR_LIMIT 256
 
 #define CLAIM_VARIABLE "GPUHERD_CLAIM"
 #define OUTER_CLAIMS_VARIABLE "GPUHERD_OUTER_CLAIMS"
 
-string_list nesting_inherited(struct pool *pool, const record_list *claims)
+/* A shell or notebook that was given a reservation has no variable to say so. */
+static const char *reservation_above(const record_list *claims)
 {
-    return lineage_beneath(pool, claims, getenv(CLAIM_VARIABLE), getenv(OUTER_CLAIMS_VARIABLE));
+    FOR_EACH(claim, *claims) {
+        if (claim->purpose != CLAIM_FOR_RESERVATION || !claim->pid || claim->foreign ||
+            claim->uid != geteuid())
+            continue;
+        struct proc_stat stat = {.parent = getpid()};
+        for (int steps = 0;
+             steps < ANCESTOR_LIMIT && proc_read_stat(proc_own_root(), stat.parent, &stat) == 0;
+             steps++)
+            if (stat.pid == claim->pid)
+                return claim->id;
+    }
+    return NULL;
+}
+
+string_list nesting_inherited(struct pool *pool, const record_list *claims, bool by_descent)
+{
+    const char *id = getenv(CLAIM_VARIABLE);
+    if (!id && by_descent)
+        id = reservation_above(claims);
+    return lineage_beneath(pool, claims, id, getenv(OUTER_CLAIMS_VARIABLE));
 }
 
 void nesting_export(const struct record *claim)

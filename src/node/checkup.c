@@ -21,13 +21,21 @@
 #define SLOW_START_MS 1000
 #define TABLE_LIMIT (16 * MIB)
 
+static bool has_slices(const gpu_list *gpus, const struct gpu *gpu)
+{
+    FOR_EACH(other, *gpus)
+        if (gpu->uuid && text_equal(other->parent_uuid, gpu->uuid))
+            return true;
+    return false;
+}
+
 static void check_gpus(struct findings *findings, const gpu_list *gpus)
 {
     struct pool *pool = findings->pool;
     size_t unseen = 0;
     FOR_EACH(gpu, *gpus) {
-        if (gpu->error)
-            findings_add(findings, FINDING_NOTE,
+        if (gpu->error && !has_slices(gpus, gpu))
+            findings_add(findings, FINDING_PROBLEM,
                          pool_printf(pool, "GPU %d gets no jobs: %s", gpu->index, gpu->error),
                          NULL);
         FOR_EACH(process, gpu->processes)
@@ -68,11 +76,11 @@ void checkup_driver(struct findings *findings, int64_t timeout_ms)
         findings_add(findings, FINDING_PROBLEM, err.text, NULL);
     } else {
         bool slow = took_ms >= SLOW_START_MS;
-        findings_add(
-            findings, slow ? FINDING_NOTE : FINDING_OK,
-            pool_printf(pool, "version %s, %zu GPU%s, read in %s", gpu_driver_version(driver),
-                        gpus.count, text_plural(gpus.count), duration_text(took_ms).text),
-            slow ? "every job waits that long: turn on the driver's persistence mode" : NULL);
+        findings_add(findings, slow ? FINDING_NOTE : FINDING_OK,
+                     pool_printf(pool, "%s, with %zu GPU%s, read in %s", gpu_driver_version(driver),
+                                 gpus.count, text_plural(gpus.count), duration_text(took_ms).text),
+                     slow ? "every job waits that long: turn on the driver's persistence mode"
+                          : NULL);
         check_gpus(findings, &gpus);
     }
 }

@@ -23,10 +23,6 @@ struct estimate estimate_from(const past_runs *runs)
 {
     if (runs->count == 0)
         return (struct estimate){.basis = ESTIMATE_NO_RUNS};
-    const struct past_run *failure = standing_failure(runs);
-    if (failure)
-        return (struct estimate){.basis = ESTIMATE_FAILED, .exit_code = failure->exit_code};
-
     struct estimate estimate = {.basis = ESTIMATE_UNMEASURED};
     FOR_EACH(run, *runs) {
         if (run->exit_code == 0 && run->peak_bytes > 0) {
@@ -35,6 +31,11 @@ struct estimate estimate_from(const past_runs *runs)
             estimate.runs++;
         }
     }
+    const struct past_run *failure = standing_failure(runs);
+    if (failure)
+        return (struct estimate){.basis = ESTIMATE_FAILED,
+                                 .peak_bytes = estimate.peak_bytes,
+                                 .exit_code = failure->exit_code};
     estimate.claim_bytes = (estimate.peak_bytes / MIB * ESTIMATE_HEADROOM_PCT + 99) / 100 * MIB;
     return estimate;
 }

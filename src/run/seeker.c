@@ -9,6 +9,8 @@
 #include "node/attribute.h"
 #include "policy/lineage.h"
 
+#define LONG_RESERVATION_US (INT64_C(3600) * 1000000)
+
 int seeker_read_gpus(struct seeker *seeker, struct error *err)
 {
     /* Here, because this precedes every decision that can grant, and is never under the lock. */
@@ -86,13 +88,20 @@ const struct record *seeker_in_queue(const struct seeker *seeker)
     return record_find(&seeker->records.waiters, seeker->ticket.id);
 }
 
+static bool is_reservation(const struct reservation *terms)
+{
+    return terms->duration_ms || terms->pid;
+}
+
 /* The ticket follows the ledger until it is written there, and from then on stays as it is. */
 static void update_ticket(struct seeker *seeker)
 {
     struct record *ticket = &seeker->ticket;
     if (seeker->ticket_fd < 0) {
         ticket->since_us = clock_now_us();
-        ticket->ancestors = nesting_inherited(&seeker->pool, &seeker->records.claims);
+        /* A shell's second reservation is for more GPUs, and not for a part of its first. */
+        ticket->ancestors = nesting_inherited(&seeker->pool, &seeker->records.claims,
+                                              !is_reservation(&seeker->wish->reservation));
     }
     lineage_link(&seeker->records.claims, ticket);
 }
@@ -200,7 +209,7 @@ int seeker_look(struct seeker *seeker, struct error *err)
 
 static void apply_reservation(const struct reservation *terms, struct record *record)
 {
-    if (!terms->duration_ms && !terms->pid)
+    if (!is_reservation(terms))
         return;
     record->purpose = CLAIM_FOR_RESERVATION;
     record->expires_us = terms->duration_ms ? record->since_us + terms->duration_ms * 1000 : 0;
@@ -231,11 +240,20 @@ static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *
     return 0;
 }
 
+/* Keeping other GPUs idle for days, for a job that also needs this one, would stall the machine. */
+static bool is_long_reserved(const struct assessment *assessment)
+{
+    const struct record *claim = assessment->room.oldest_claim;
+    return assessment->verdict == VERDICT_CLAIMED && claim->purpose == CLAIM_FOR_RESERVATION &&
+           claim->expires_us > clock_now_us() + LONG_RESERVATION_US;
+}
+
 static string_list candidates(struct seeker *seeker)
 {
     string_list uuids = {0};
     FOR_EACH(assessment, seeker->selection.assessments)
-        if (!verdict_is_final(assessment->verdict) && assessment->verdict != VERDICT_UNREADABLE)
+        if (!verdict_is_final(assessment->verdict) && assessment->verdict != VERDICT_UNREADABLE &&
+            !(seeker->selection.needed > 1 && is_long_reserved(assessment)))
             strings_add(&seeker->look_pool, &uuids, assessment->gpu->uuid);
     return uuids;
 }

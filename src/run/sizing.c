@@ -23,7 +23,11 @@ struct selection sizing_select(struct pool *pool, const gpu_list *gpus,
     without_headroom.available_bytes = MAX(estimate->peak_bytes, whole.available_bytes);
 
     const struct demand choices[] = {share, without_headroom};
-    for (size_t i = 0; i < ARRAY_SIZE(choices) && estimate->basis == ESTIMATE_PEAK; i++) {
+    bool is_sized = estimate->basis == ESTIMATE_PEAK;
+    /* A job that ran out of memory on a small GPU would otherwise be sent there for ever. */
+    if (sizer->estimate && !is_sized && request->policy == POLICY_IDLE_FIRST)
+        request->policy = POLICY_MOST_FREE;
+    for (size_t i = is_sized ? 0 : 1; i < ARRAY_SIZE(choices) && estimate->peak_bytes > 0; i++) {
         request->demand = choices[i];
         struct selection selection = select_gpus(pool, gpus, records, request, asker);
         if (could_be_met(&selection, &request->demand))

@@ -26,7 +26,7 @@ enum estimate_basis {
     ESTIMATE_NO_RUNS,
     ESTIMATE_FAILED,
     ESTIMATE_UNMEASURED,
-    ESTIMATE_PEAK, /* only this one has sizes */
+    ESTIMATE_PEAK, /* only this one has a size to claim */
 };
 
 struct estimate {

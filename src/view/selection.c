@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "sys/user.h"
 
+#define NOTE_SHOWN 80
+
 static const char *owner_of(struct pool *pool, const struct record *record)
 {
     const char *user = user_name(pool, record->uid);
@@ -16,6 +18,10 @@ static const char *owner_of(struct pool *pool, const struct record *record)
 static const char *describe_claims(struct pool *pool, const struct room *room)
 {
     const char *owner = owner_of(pool, room->oldest_claim);
+    const char *note = room->oldest_claim->note;
+    if (room->claimed_whole && room->oldest_claim->purpose == CLAIM_FOR_RESERVATION)
+        return pool_printf(pool, "reserved by %s as %s%s%s", owner, room->oldest_claim->id,
+                           note ? ": " : "", note ? text_shorten(pool, note, NOTE_SHOWN) : "");
     if (room->claimed_whole && room->oldest_claim->purpose == CLAIM_FOR_LEASE)
         return pool_printf(pool, "leased by %s", owner);
     if (room->claimed_whole)
