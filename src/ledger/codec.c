@@ -150,9 +150,10 @@ static void take_record(struct members *members, struct record *out)
 /* Empties the list of GPUs in the text if it is the remembered one, and says whether it was. */
 static bool cut_known_gpus(const struct codec_memory *memory, char *text, size_t *length)
 {
-    static const char key[] = "\"gpus\":[";
+    static const char key[] = ",\"gpus\":[";
     char *list = memory->gpus_text ? memmem(text, *length, key, strlen(key)) : NULL;
-    if (!list)
+    /* After a second brace it may be the key of an inner object. */
+    if (!list || memrchr(text, '{', (size_t)(list - text)) != text)
         return false;
     list += strlen(key) - 1;
     size_t left = *length - (size_t)(list - text), known = strlen(memory->gpus_text);
@@ -176,7 +177,7 @@ int codec_decode(struct pool *pool, struct codec_memory *memory, char *text, siz
                  struct record *out, struct origin *origin, struct error *err)
 {
     bool has_known_gpus = cut_known_gpus(memory, text, &length);
-    AUTO_JSON json_t *root = json_loadb(text, length, 0, NULL);
+    AUTO_JSON json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
     if (!json_is_object(root))
         return error_say(err, EINVAL, "it is not a JSON object");
 
