@@ -26,6 +26,15 @@ bool text_ends_with(const char *text, const char *suffix)
     return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
 }
 
+bool text_opens_with_curly_quote(const char *text)
+{
+    static const char *const curly_quotes[] = {"\u2018", "\u2019", "\u201C", "\u201D", "\u201E"};
+    for (size_t i = 0; i < ARRAY_SIZE(curly_quotes); i++)
+        if (text_after(text, curly_quotes[i]))
+            return true;
+    return false;
+}
+
 const char *text_base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

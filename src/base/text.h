@@ -7,12 +7,17 @@
 
 #include "base/pool.h"
 
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 /* As strcmp == 0, where NULL equals only NULL. */
 bool text_equal(const char *a, const char *b);
 
 /* What follows the prefix, or NULL if the text does not start with it. */
 const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
+/* As word processors put in place of " and '. */
+bool text_opens_with_curly_quote(const char *text);
+
 NEVER_NULL const char *text_base_name(const char *path);
 
 /* Strips white space from both ends, in place. */

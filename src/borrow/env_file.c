@@ -10,7 +10,6 @@
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789" LOWER_CASE
 #define OPERATORS ";&|<>()"
-#define NO_BREAK_SPACE "\xC2\xA0"
 
 enum {
     NESTING_LIMIT = 8
@@ -235,10 +234,8 @@ static int read_until(struct scan *scan, const char *ends, bool quoted)
 
 static int read_word(struct scan *scan, const char *ends)
 {
-    static const char *const curly_quotes[] = {"\u2018", "\u2019", "\u201C", "\u201D", "\u201E"};
-    for (size_t i = 0; i < ARRAY_SIZE(curly_quotes); i++)
-        if (text_after(scan->at, curly_quotes[i]))
-            return refuse(scan, "this is a typographic quote; write \" or '");
+    if (text_opens_with_curly_quote(scan->at))
+        return refuse(scan, "this is a typographic quote; write \" or '");
     int result = read_tilde(scan);
     return result < 0 ? result : read_until(scan, ends, false);
 }

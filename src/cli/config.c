@@ -39,6 +39,16 @@ static char *without_comment(char *text)
     return text_trim(text);
 }
 
+/* No-break spaces come with text pasted from a web page. Those after a quote may be meant. */
+static char *with_plain_spaces(char *line)
+{
+    for (char *at; (at = strstr(line, NO_BREAK_SPACE)) && at < line + strcspn(line, "\"'");) {
+        *at = ' ';
+        memmove(at + 1, at + 2, strlen(at + 2) + 1);
+    }
+    return line;
+}
+
 static const char *unquote(char *value)
 {
     char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
@@ -99,6 +109,8 @@ static int read_line(struct config_file *file, char *line, struct error *err)
     if (!file->section || !text_equal(file->section->name, file->args->command->name))
         return 0;
     char *value = pool_strdup(file->args->pool, text_trim(line + key_length + 1));
+    if (text_opens_with_curly_quote(value))
+        return error_say(err, EINVAL, "%.80s has a typographic quote; write \" or '", key);
     return apply(file, key, unquote(value), err);
 }
 
@@ -110,7 +122,7 @@ int config_read_file(struct args *args, const char *path, enum layer layer, stru
     while (result == 0 && (result = lines_next(&lines, err)) > 0) {
         if (lines.number > LINE_COUNT_LIMIT)
             return error_say(err, E2BIG, "%s has more than %d lines", path, LINE_COUNT_LIMIT);
-        result = read_line(&file, text_trim(lines.text), err);
+        result = read_line(&file, text_trim(with_plain_spaces(lines.text)), err);
         if (result < 0)
             return lines_blame(&lines, err, result);
     }
