@@ -1,0 +1,176 @@
+"""What earlier versions stored is still read. The fixtures are never edited."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from harness.build import ROOT
+from harness.history import runs, store
+from harness.jobs import NO_ROOM, refusal
+from harness.report import page_of
+
+V1 = ROOT / "tests/fixtures/formats/v1"
+
+
+def fixture(name):
+    return json.loads((V1 / name).read_text())
+
+
+def revive(machine, name, **changes):
+    """Put a record in the ledger as if it were written now, by this process."""
+    record = fixture(f"ledger/{name}.json")
+    shift_us = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1000 - record["since_us"]
+    now = {
+        "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+        "pid": os.getpid(),
+        "start_ticks": int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]),
+        "pid_namespace": os.stat("/proc/self/ns/pid").st_ino,
+    } | {key: record.get(key, 0) + shift_us for key in ("since_us", "expires_us")}
+    record = {key: (now | changes).get(key, old) for key, old in record.items()}
+    (machine.ledger / f"{name.split('-')[0]}-{name.split('-')[-1]}.json").write_text(
+        json.dumps(record)
+    )
+
+
+def holds(new, old):
+    """Whether a document has all that an old one had. It may have gained keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_claims_and_waiters(machine):
+    machine.sim.add_gpus(5)
+    for name in ("claim-run", "claim-reserve", "claim-borrow", "claim-lease", "wait"):
+        revive(machine, name)
+    result = machine.run("status", "--json")
+    assert result.stderr == ""
+    status = result.json()
+    keys = ("kind", "pid", "vram_mib", "command", "note")
+    job = fixture("ledger/claim-run.json")["command"]
+    assert [[tuple(map(c.get, keys)) for c in gpu["claims"]] for gpu in status["gpus"]] == [
+        [],
+        [("run", os.getpid(), 8192, job, None)],
+        [("reserve", None, 40960, None, "under repair")],
+        [("borrow", os.getpid(), 40960, "sleep infinity", None)],
+        [("lease", None, 40960, None, None)],
+    ]
+    assert status["gpus"][3]["state"] == "borrowed"
+    assert 3000 < status["gpus"][2]["claims"][0]["expires_in_secs"] <= 3600
+    assert [each["command"] for each in status["waiting"]] == ["python3 train.py"]
+
+
+def test_a_waiter_is_owed_its_gpus(machine):
+    machine.sim.add_gpus(3)
+    revive(machine, "wait")
+    refusal(machine, NO_ROOM, "--gpu", 2)
+
+
+def test_a_hold_bars_borrowers(machine):
+    machine.sim.add_gpus(1)
+    revive(machine, "hold")
+    borrower = machine.spawn("borrow", "--yield-to", "claims", "echo", "started")
+    borrower.wait_for_output("reclaim")
+    assert borrower.stdout == ""
+
+
+def test_a_lease_takes_its_worker(fleet):
+    node = fleet.add("gpu1")
+    pid = node.serve("chat")
+
+    def action():
+        flags = ("--model", "chat", "--hold", 0, "--cgroup", node.cgroup, "--json")
+        return node.run("place", *flags).json()["action"]
+
+    wait_until(lambda: action() == "use", "the worker to be idle")
+    revive(node, "lease", worker_pid=pid)
+    assert action() != "use"
+
+
+def test_history(machine):
+    machine.sim.add_gpus(1)
+    shutil.copytree(V1 / "history", store(machine))
+    (entry,) = V1.glob("history/runs/*/*")
+    assert holds(runs(machine), [fixture(entry)])
+    result = machine.run("run", "--memory", "auto", "--job-name", "train", "--dry-run", "true")
+    assert result.returncode == 0 and "3.5 GiB" in result.stdout + result.stderr, result
+
+
+@pytest.mark.parametrize("name", ["samples.jsonl", "samples.csv"])
+def test_samples(machine, name):
+    page = page_of(machine, (V1 / name).read_bytes())
+    assert "3 samples" in page.html
+    assert "2.9 GiB" in page.summary["GPU memory"]
+
+
+def test_what_scripts_read_keeps_its_keys(machine):
+    machine.sim.add_gpus(1)
+    for form in ("json", "csv"):
+        flags = ("-f", form, "-o", form, "--summary", "summary")
+        assert machine.run("track", *flags, "true").returncode == 0
+    assert (
+        json.loads((machine.work / "summary").read_text()).keys() >= fixture("summary.json").keys()
+    )
+
+    def first_lines(new, old):
+        return (path.read_text().splitlines()[0] for path in (machine.work / new, V1 / old))
+
+    header, old_header = first_lines("csv", "samples.csv")
+    assert f"{header},".startswith(f"{old_header},")
+    sample, old = map(json.loads, first_lines("json", "samples.jsonl"))
+    for part in (lambda s: s, lambda s: s["cpu"], lambda s: s["memory"], lambda s: s["gpu"][0]):
+        assert part(sample).keys() >= part(old).keys()
+
+
+def test_config(machine):
+    machine.sim.add_gpus(3)
+    machine.write_config((V1 / "config.ini").read_bytes())
+    result = machine.run("run", "gpuherd", "status", "--json")
+    claimed = [[claim["vram_mib"] for claim in gpu["claims"]] for gpu in result.json()["gpus"]]
+    assert claimed == [[8192], [8192], []] and "warning" not in result.stderr
+    result = machine.run("borrow", "--yield-to", "claims", "--dry-run", "true")
+    assert "echo one" in result.stdout and "echo two" in result.stdout, result
+
+
+def test_heartbeat(fleet):
+    fleet.add("live", gpus=0)
+    fleet.start()
+    client, node = fleet.client(), fixture("fleet/node.json")
+
+    def shown(command, key):
+        client.put("node.gpu1", node)
+        return [each for each in fleet.document(command)[key] if each["node"] == "gpu1"]
+
+    assert holds(wait_until(lambda: shown("status", "nodes"), "the node"), [node["status"]])
+    assert holds(wait_until(lambda: shown("workers", "workers"), "its worker"), node["workers"])
+
+
+def test_offer_and_answer(fleet):
+    fleet.add("live", gpus=0)
+    fleet.start()
+    agent, answer = fleet.client(), fixture("fleet/answer.json")
+    agent.put("offer.gpu1", fixture("fleet/offer.json"))
+    agent.subscribe("gpuherd.place.gpu1")
+    place = fleet.spawn("place", "--model", "chat", "--memory", "1G", "--hold", "10m", "--json")
+    _, reply, body = agent.receive()
+    request = json.loads(body)
+    agent.publish(reply, answer | {"lease": request["id"]})
+    assert holds(request, fixture("fleet/request.json") | {"id": request["id"]})
+    assert place.wait() == 0 and holds(place.json(), answer | {"lease": request["id"]})
+
+
+def test_request(fleet):
+    pid = fleet.add("gpu1").serve("chat")
+    fleet.start()
+    fleet.wait_for_idle_workers(1)
+    request = fixture("fleet/request.json")
+    answer = fleet.client().request("gpuherd.place.gpu1", request)
+    assert (answer["action"], answer["pid"], answer["lease"]) == ("use", pid, request["id"])
+    assert 500 < answer["expires_in_secs"] <= 600
