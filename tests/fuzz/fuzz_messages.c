@@ -1,0 +1,80 @@
+/* A fleet's heartbeats, offers, requests and answers, through to what is printed. */
+#include <string.h>
+
+#include "base/json.h"
+#include "fleet/message.h"
+#include "fleet/offer.h"
+#include "fuzz.h"
+#include "view/fleet.h"
+#include "view/placement.h"
+#include "view/workers.h"
+
+#define NODE "gpu1"
+
+static void check_heartbeat(struct pool *pool, struct bytes bytes)
+{
+    AUTO_JSON json_t *node = NULL;
+    struct error err;
+    if (message_decode_node(bytes, NODE, &node, &err) < 0)
+        return;
+    AUTO_JSON json_t *nodes = json_pack("[O]", json_object_get(node, "status"));
+    json_t *workers = json_object_get(node, "workers");
+    FILE *out = output_open();
+    fleet_print(nodes, out);
+    workers_print(workers, out);
+    workers_filter(workers, "llm/8000");
+    json_print(node, out);
+    REQUIRE(is_inert(output_text(pool)));
+}
+
+static void check_offer(struct bytes bytes)
+{
+    static const struct place_request requests[] = {
+        {.gpu_count = 2},
+        {.model = "chat", .gpu_count = 1, .memory_bytes = 8 * GIB},
+        {.model = "chat", .gpu_count = 1, .share = true},
+    };
+    AUTO_JSON json_t *offer = NULL;
+    struct error err;
+    if (message_decode_offer(bytes, NODE, &offer, &err) < 0)
+        return;
+    struct prospect best, without_worker;
+    for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+        if (offer_judge(offer, &requests[i], &best, &without_worker))
+            REQUIRE(without_worker.action != PLACE_USE && best.action <= without_worker.action);
+}
+
+static void check_request(struct pool *pool, struct bytes bytes)
+{
+    const char *id = NULL;
+    struct place_request request;
+    struct error err;
+    if (message_decode_request(pool, bytes, &id, &request, &err) < 0)
+        return;
+    REQUIRE(!strpbrk(id, "/.")); /* it becomes part of a file's name */
+    const char *sent = message_encode_request(pool, id, &request);
+    bytes = (struct bytes){sent, strlen(sent)};
+    REQUIRE(message_decode_request(pool, bytes, &id, &request, &err) == 0);
+    REQUIRE(strcmp(message_encode_request(pool, id, &request), sent) == 0);
+}
+
+static void check_answer(struct pool *pool, struct bytes bytes)
+{
+    struct placement placement;
+    struct error err;
+    if (message_decode_answer(pool, bytes, &placement, &err) < 0)
+        return;
+    FILE *out = output_open();
+    placement_print(&placement, NULL, false, out);
+    placement_print(&placement, NULL, true, out);
+    REQUIRE(is_inert(output_text(pool)));
+}
+
+void fuzz(const struct input *input)
+{
+    struct bytes bytes = {input->data, input->size};
+    check_heartbeat(input->pool, bytes);
+    check_offer(bytes);
+    check_request(input->pool, bytes);
+    check_answer(input->pool, bytes);
+}
