@@ -1,6 +1,7 @@
 """`cmake --install`, man pages and completions. scripts/check-install has the slow checks."""
 
 import re
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import pytest
 from harness import Machine
 from harness.build import BUILD, ROOT
 from harness.checks import require, require_tool
+from harness.keys import Certificate
 from harness.tmux import Tmux
+from harness.web import Web
 
 BASH_COMPLETION = Path("/usr/share/bash-completion/bash_completion")
 
@@ -80,6 +83,18 @@ def test_units_and_the_prolog_name_the_prefix(tmp_path: Path, prefix: str, progr
     assert f"\nGPUHERD={program}\n" in prolog.read_text()
     assert prolog.stat().st_mode & 0o777 == 0o755
     assert "\nd /run/gpuherd 1777 root root" in (staged / "lib/tmpfiles.d/gpuherd.conf").read_text()
+
+
+def test_https_trusts_the_authorities_in_ssl_cert_file(machine: Machine, tree: Path) -> None:
+    """The tarball's libcurl has no other way to the system's."""
+    authority = Certificate(machine, "lab")
+    server = Certificate(machine, "server", authority, "IP:127.0.0.1")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(server.cert, server.key)
+    with Web(200) as web:
+        web.socket = context.wrap_socket(web.socket, server_side=True)
+        check = [tree / "libexec/gpuherd/gpuherd-http", "health", f"https://{web.address}/"]
+        assert machine.execute(*check, env={"SSL_CERT_FILE": str(authority.cert)}).returncode == 0
 
 
 def test_every_command_has_a_man_page(machine: Machine, tree: Path) -> None:
