@@ -1,5 +1,6 @@
 """`run` at ten times the usual size, 64 GPUs and 1,000 waiters, and its calls to the driver."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from bench.benchmarks.handover import hand_over_ms, read_stamp_ns, start_job
 from bench.measure import PROGRAMS, Figure, median_ms, race
 from bench.tracking import cpu_ms
-from harness import Machine, Process, wait_until
+from harness import Machine, Process
 from harness.jobs import hold
 
 GPUS, WAITERS, ROUNDS = 64, 1000, 20
@@ -40,12 +41,10 @@ def line_up(machine: Machine) -> list[Process]:
     read_stamp_ns(line[0])
     while len(line) <= WAITERS:
         count = 1 if len(line) <= ROUNDS + 1 else min(JOIN_AT_ONCE, WAITERS + 1 - len(line))
-        line += [start_job(machine, run) for _ in range(count)]
-        wait_until(
-            lambda: all(
-                "waiting" in job.stderr for job in line[-JOIN_AT_ONCE:] if job is not line[0]
-            )
-        )
+        joining = [start_job(machine, run) for _ in range(count)]
+        for job in joining:
+            job.wait_for_output("waiting")
+        line += joining
     return line
 
 
@@ -73,7 +72,7 @@ def measure(machine: Machine) -> Iterator[Figure]:
     machine.sim.set_driver(log=True)
     askers(machine)
     times_ms, counts = [], []
-    for holder, waiter in zip(line[:ROUNDS], line[1:], strict=False):
+    for holder, waiter in itertools.pairwise(line[: ROUNDS + 1]):
         times_ms.append(hand_over_ms(holder, waiter))
         time.sleep(SETTLE_SECS)
         counts.append(askers(machine))

@@ -43,6 +43,8 @@ def sample_tree(machine: Machine, wake_ms: int) -> tuple[dict[str, float], str]:
 def figures(scene: str, costs: dict[str, float], remark: str) -> Iterator[Figure]:
     for name, ms in costs.items():
         yield Figure(f"{scene}: {name}", ms, "ms", remark=remark if "gpuherd" in name else "")
+    to_floor = costs["gpuherd track"] / costs["bare reads"]
+    yield Figure(f"{scene}: gpuherd to the bare reads", to_floor, "x", at_most=1)
     share = costs["gpuherd track"] / costs["psutil"]
     yield Figure(f"{scene}: gpuherd's share of psutil", 100 * share, "%", at_most=10)
 

@@ -52,19 +52,11 @@ json_t *json_decimal(struct reading reading, int decimals)
     return is_number(scaled) ? json_real((double)nearest(scaled.value) / scale) : json_null();
 }
 
-static int print(const json_t *document, FILE *out, size_t layout)
-{
-    return json_dumpf(document, out, layout | SPELLING) < 0 || fputc('\n', out) == EOF ? -EIO : 0;
-}
-
 int json_print(const json_t *document, FILE *out)
 {
-    return print(document, out, JSON_INDENT(2));
-}
-
-int json_print_line(const json_t *document, FILE *out)
-{
-    return print(document, out, JSON_COMPACT);
+    bool failed =
+        json_dumpf(document, out, JSON_INDENT(2) | SPELLING) < 0 || fputc('\n', out) == EOF;
+    return failed ? -EIO : 0;
 }
 
 char *json_line(const json_t *document)

@@ -23,9 +23,8 @@ json_t *json_decimal(struct reading reading, int decimals);
 
 /* Writes the document and a newline, in ASCII so that no terminal acts on what it holds. */
 int json_print(const json_t *document, FILE *out);
-int json_print_line(const json_t *document, FILE *out);
 
-/* The same line without its newline, for the caller to free. */
+/* The same as one line, without a newline, for the caller to free. */
 NEVER_NULL char *json_line(const json_t *document);
 
 /* A member's value: NULL, unknown or empty if it is missing or of another type. */

@@ -2,7 +2,6 @@
 
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/utsname.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
@@ -11,6 +10,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "sys/file.h"
+#include "sys/machine.h"
 
 #define TEXT_LIMIT 1000
 #define LINE_LIMIT (8 * TEXT_LIMIT) /* JSON's escapes take up to six times the room */
@@ -119,10 +119,8 @@ void journal_event(struct journal *journal, enum event event, const char *reason
     if (journal->events_fd >= 0)
         enqueue(journal, &pool, FOR_EVENTS, event_line(&pool, event, reason, release_ms));
 
-    struct utsname machine = {0};
-    uname(&machine);
     if (events[event].notifies)
         ntfy_send(journal->ntfy, events[event].priority,
-                  pool_printf(&pool, "%s: %s", machine.nodename, name),
+                  pool_printf(&pool, "%s: %s", machine_name(&pool), name),
                   pool_printf(&pool, "%s: %s", name, reason));
 }

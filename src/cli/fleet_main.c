@@ -1,6 +1,5 @@
 /* gpuherd-fleet: gpuherd hands it the commands that need libnats or libevent, word for word. */
 #include <string.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -8,6 +7,7 @@
 #include "cli/hand_over.h"
 #include "fleet/agent.h"
 #include "fleet/bus_place.h"
+#include "sys/machine.h"
 #include "sys/program.h"
 #include "view/fleet.h"
 #include "view/placement.h"
@@ -15,9 +15,7 @@
 
 static int identity_from_args(const struct args *args, struct identity *self, struct error *err)
 {
-    struct utsname machine = {0};
-    uname(&machine);
-    const char *host = pool_strdup(args->pool, machine.nodename);
+    const char *host = machine_name(args->pool);
     const char *node = args_text(args, "node"), *address = args_text(args, "address");
     *self = (struct identity){node ? node : host, address ? address : host};
     if (!message_is_node_name(self->node))

@@ -1,10 +1,9 @@
-#include <sys/utsname.h>
-
 #include "cli/fleet_options.h"
 #include "cli/shared_options.h"
 #include "fleet/grant.h"
 #include "ledger/ledger.h"
 #include "node/workers.h"
+#include "sys/machine.h"
 #include "sys/program.h"
 #include "view/placement.h"
 
@@ -56,9 +55,7 @@ static int place_main(const struct args *args)
         return command_fail(args->command, &err);
 
     bool placed = answer.action != PLACE_WAIT;
-    struct utsname machine = {0};
-    uname(&machine);
-    answer.node = placed ? machine.nodename : NULL;
+    answer.node = placed ? machine_name(args->pool) : NULL;
     answer.address = placed ? "127.0.0.1" : NULL;
     placement_list nodes = {&answer, placed, 1};
     placement_print(&answer, args_text(args, "nodes") ? &nodes : NULL, args_flag(args, "json"),

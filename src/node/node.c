@@ -1,12 +1,11 @@
 #include "node/node.h"
 
-#include <sys/utsname.h>
-
 #include "base/clock.h"
 #include "ledger/ledger.h"
 #include "node/attribute.h"
 #include "policy/queue.h"
 #include "policy/room.h"
+#include "sys/machine.h"
 
 /* What one snapshot is made with. */
 struct survey {
@@ -60,10 +59,8 @@ int node_reread(struct describer *describer, struct gpu_driver *driver, struct p
         return result;
     node_attribute(&gpus, &records->claims);
 
-    struct utsname machine = {0};
-    uname(&machine);
     *out = (struct snapshot){
-        .host = pool_strdup(pool, machine.nodename),
+        .host = machine_name(pool),
         .driver = result == 0 ? pool_strdup(pool, gpu_driver_version(driver)) : NULL,
         .note = result == 0 ? NULL : pool_strdup(pool, err->text),
     };

@@ -1,7 +1,5 @@
 #include "run/acquire.h"
 
-#include <sys/utsname.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -10,6 +8,7 @@
 #include "ledger/nesting.h"
 #include "run/pin.h"
 #include "run/wait.h"
+#include "sys/machine.h"
 #include "sys/program.h"
 #include "view/figure.h"
 #include "view/history.h"
@@ -106,13 +105,11 @@ static void notify(struct seeker *seeker, int64_t waited_ms)
 {
     struct pool *pool = &seeker->look_pool;
     struct error err;
-    struct utsname machine = {0};
-    uname(&machine);
     const char *body = pool_printf(pool, "started on %s after waiting %s: %s",
                                    selection_gpu_names(pool, &seeker->selection.picked),
                                    duration_text(waited_ms).text, seeker->wish->command);
     if (ntfy_send_detached(&seeker->wish->ntfy, NTFY_DEFAULT,
-                           pool_printf(pool, "%s: your job has started", machine.nodename), body,
+                           pool_printf(pool, "%s: your job has started", machine_name(pool)), body,
                            &err) < 0)
         log_warn("%s", err.text);
 }

@@ -17,6 +17,8 @@
 /* Field numbers in proc(5). */
 enum {
     STAT_PARENT = 4,
+    STAT_MINOR_FAULTS = 10,
+    STAT_MAJOR_FAULTS = 12,
     STAT_UTIME = 14,
     STAT_STIME = 15,
     STAT_CUTIME = 16,
@@ -78,6 +80,7 @@ int proc_parse_stat(const char *text, struct proc_stat *out)
         .system_ticks = fields[STAT_STIME],
         .reaped_user_ticks = fields[STAT_CUTIME],
         .reaped_system_ticks = fields[STAT_CSTIME],
+        .faults = fields[STAT_MINOR_FAULTS] + fields[STAT_MAJOR_FAULTS],
         .rss_pages = fields[STAT_RSS],
     };
     memcpy(out->name, name + 1, MIN((size_t)(name_end - name - 1), sizeof out->name - 1));

@@ -15,7 +15,7 @@ struct proc_stat {
     uint64_t start_ticks; /* with the PID, it names one process for as long as the machine is up */
     uint64_t user_ticks, system_ticks;
     uint64_t reaped_user_ticks, reaped_system_ticks; /* of the children that it has waited for */
-    uint64_t rss_pages;
+    uint64_t rss_pages, faults;
 };
 
 /* The procfs that describes the machine, which $GPUHERD_SYSROOT moves. It stays open. */

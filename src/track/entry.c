@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "policy/command.h"
 #include "policy/secret.h"
+#include "sys/machine.h"
 #include "view/figure.h"
 #include "view/summary.h"
 
@@ -60,8 +60,7 @@ struct job job_describe(struct pool *pool, const char *name, const string_list *
 
 json_t *entry_json(const struct job *job, const struct past_run *run, const struct summary *summary)
 {
-    struct utsname machine = {0};
-    uname(&machine);
+    AUTO_POOL struct pool pool = {0};
     struct allowance given = run->allowance;
     const char *claim = !given.claimed ? NULL : given.claim_bytes ? "share" : "whole";
     struct reading claim_bytes = {(double)given.claim_bytes, given.claim_bytes > 0};
@@ -71,7 +70,7 @@ json_t *entry_json(const struct job *job, const struct past_run *run, const stru
     json_object_set_new(entry, "job_id", json_text(job->id.text));
     json_object_set_new(entry, "command", json_text(job->command));
     json_object_set_new(entry, "folder", json_text(job->folder));
-    json_object_set_new(entry, "host", json_text(machine.nodename));
+    json_object_set_new(entry, "host", json_text(machine_name(&pool)));
     json_object_set_new(entry, "started_ms", json_integer(run->started_ms));
     json_object_set_new(entry, "ended_ms", json_integer(run->ended_ms));
     json_object_set_new(entry, "memory_auto", json_boolean(given.is_auto));

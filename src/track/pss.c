@@ -9,6 +9,9 @@
 #define TIME_SHARE 0.008
 #define ADVANCE_US 25000
 
+/* While the tree leaves its pages alone, only outsiders who map them too can change its PSS. */
+#define STILL_READ_EVERY 8
+
 /* The cost of a pass, until one that is large enough has been timed. */
 #define US_PER_GIB 13000
 #define US_PER_PROCESS 30
@@ -50,6 +53,17 @@ static struct reading read_all(const struct tree *tree)
     return readable > 0 || (refused == 0 && tree->root_ended) ? reading_of(bytes) : UNKNOWN;
 }
 
+/* Changes whenever a process comes or goes, or gains, loses or copies a page. */
+static uint64_t mark_pages(const struct tree *tree)
+{
+    uint64_t mark = 1;
+    for (const struct member *member = tree->first; member; member = member->next)
+        if (tree_counts(tree, member))
+            mark = ((mark * 31 + (uint64_t)member->stat.pid) * 31 + member->stat.faults) * 31 +
+                   member->stat.rss_pages;
+    return mark;
+}
+
 void pss_read(struct pss_meter *meter, const struct tree *tree, int64_t now_us,
               struct tree_sample *sample)
 {
@@ -59,7 +73,11 @@ void pss_read(struct pss_meter *meter, const struct tree *tree, int64_t now_us,
     meter->credit_us = MIN(meter->credit_us, MAX(ADVANCE_US, cost_us));
     meter->updated_us = now_us;
 
-    if (meter->credit_us >= cost_us || gib == 0) {
+    uint64_t mark = mark_pages(tree);
+    bool is_due = mark != meter->pages_mark || ++meter->still_samples >= STILL_READ_EVERY;
+    if ((is_due && meter->credit_us >= cost_us) || gib == 0) {
+        meter->pages_mark = mark;
+        meter->still_samples = 0;
         int64_t before_us = clock_read_us(CLOCK_THREAD_CPUTIME_ID);
         meter->bytes = read_all(tree);
         meter->read_us = now_us;

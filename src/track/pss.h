@@ -11,6 +11,8 @@ struct pss_meter {
     double credit_us;
     double us_per_gib;
     struct reading bytes;
+    uint64_t pages_mark; /* of the tree when it was read */
+    unsigned still_samples;
 };
 
 struct pss_meter pss_start(int64_t now_us);

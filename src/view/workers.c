@@ -1,8 +1,7 @@
 #include "view/workers.h"
 
-#include <sys/utsname.h>
-
 #include "base/text.h"
+#include "sys/machine.h"
 #include "view/figure.h"
 #include "view/table.h"
 
@@ -168,10 +167,9 @@ static void add_row(struct table *table, const json_t *worker, bool shows_node)
 
 static bool are_all_here(struct pool *pool, const json_t *workers)
 {
-    struct utsname machine = {0};
-    uname(&machine);
     for (size_t i = 0; i < json_array_size(workers); i++)
-        if (!text_equal(json_get_text(pool, json_array_get(workers, i), "node"), machine.nodename))
+        if (!text_equal(json_get_text(pool, json_array_get(workers, i), "node"),
+                        machine_name(pool)))
             return false;
     return true;
 }

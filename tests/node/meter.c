@@ -20,7 +20,8 @@ static int print_reading(struct gpu_driver *driver, struct worker_meter *meter, 
     json_int_t cost_us = clock_read_us(CLOCK_THREAD_CPUTIME_ID) - before_us;
     AUTO_JSON json_t *line =
         json_pack("{s:I, s:o}", "cost_us", cost_us, "workers", workers_json(&workers, NULL));
-    json_print_line(line, stdout);
+    json_dumpf(line, stdout, JSON_COMPACT);
+    putchar('\n');
     fflush(stdout);
     return 0;
 }
