@@ -126,7 +126,10 @@ static void take_look(struct lookout *lookout, bool hold, struct look *look)
         release(lookout, look);
     look_at_ledger(lookout, look);
     bool unwritten = hold && !record_find(&look->records.claims, lookout->claim.id);
-    if (!look->need && !lookout->releasing_ms && (lookout->yields_to_processes || unwritten))
+    /* A deleted claim comes back first: without it, the service would look like an owner. */
+    bool deleted = unwritten && is_holding(lookout);
+    if (!look->need && !lookout->releasing_ms && !deleted &&
+        (lookout->yields_to_processes || unwritten))
         look_at_gpus(lookout, look);
     if (!look->need && unwritten)
         write_claim(lookout, look);

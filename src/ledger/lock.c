@@ -15,6 +15,8 @@
 #define STUCK_MS 5000
 #define CROWD_MS 60000
 
+#define REOPEN_TRIES 3
+
 /* Lines of /proc/locks read "1: FLOCK  ADVISORY  WRITE 4242 08:01:1234 0 EOF". */
 static pid_t find_holder(struct pool *pool, const struct stat *folder)
 {
@@ -63,15 +65,32 @@ static int wait_for_lock(int dir, struct error *err)
     return 0;
 }
 
+static bool is_still_the_ledger(int dir)
+{
+    struct stat opened, named;
+    return fstat(dir, &opened) == 0 && stat(ledger_path(), &named) == 0 &&
+           opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+/* The lock is on the folder itself: there is no file for anybody to remove or replace. */
+static int open_locked(struct error *err)
+{
+    for (int tries = 0; tries < REOPEN_TRIES; tries++) {
+        AUTO_CLOSE int dir = folder_open(true, err);
+        int result = dir < 0 ? dir : wait_for_lock(dir, err);
+        if (result < 0)
+            return result;
+        if (is_still_the_ledger(dir))
+            return take_fd(&dir);
+    }
+    return error_say(err, EBUSY, "the ledger %s keeps being deleted or replaced", ledger_path());
+}
+
 static int enter(struct pool *pool, bool exclusive, struct ledger_lock *lock, struct error *err)
 {
-    /* The lock is on the folder itself: there is no file for anybody to remove or replace. */
-    AUTO_CLOSE int dir = folder_open(true, err);
+    AUTO_CLOSE int dir = exclusive ? open_locked(err) : folder_open(true, err);
     if (dir < 0)
         return dir;
-    int result = exclusive ? wait_for_lock(dir, err) : 0;
-    if (result < 0)
-        return result;
 
     /* A Ctrl-Z that stopped the holder would stop every launch on the machine. */
     sigset_t stop;
@@ -81,7 +100,7 @@ static int enter(struct pool *pool, bool exclusive, struct ledger_lock *lock, st
     lock->held = true;
     lock->dir = take_fd(&dir);
 
-    result = folder_scan(pool, lock->dir, exclusive, &lock->records, err);
+    int result = folder_scan(pool, lock->dir, exclusive, &lock->records, err);
     if (result < 0)
         ledger_unlock(lock);
     return result;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
@@ -89,6 +90,14 @@ static void check_rivals(struct findings *findings, const char *path)
     }
 }
 
+/* A file system with no limit gives a total of 0. */
+static bool is_full(const char *path)
+{
+    struct statvfs space;
+    return statvfs(path, &space) == 0 && ((space.f_blocks > 0 && space.f_bavail == 0) ||
+                                          (space.f_files > 0 && space.f_favail == 0));
+}
+
 static void check_folder(struct findings *findings, const char *path, const struct stat *folder)
 {
     struct pool *pool = findings->pool;
@@ -105,6 +114,10 @@ static void check_folder(struct findings *findings, const char *path, const stru
         findings_add(
             findings, FINDING_PROBLEM, pool_printf(pool, "you cannot write in %s: %m", path),
             errno == EACCES ? chmod : "name a folder that can be written in GPUHERD_STATE_DIR");
+    else if (is_full(path))
+        findings_add(findings, FINDING_PROBLEM,
+                     pool_printf(pool, "you cannot write in %s: %s", path, strerror(ENOSPC)),
+                     "make room on its file system");
     else if ((folder->st_mode & 01777) != 01777)
         findings_add(findings, FINDING_NOTE,
                      pool_printf(pool, "%s has mode %o, so it is not safely open to all users",

@@ -144,7 +144,13 @@ static int take_over_lease(struct seeker *seeker, struct error *err)
     request->turn = TURN_FIRST;
     string_list uuids = lease->gpus;
     lease->gpus = (string_list){0}; /* in this reading only, so that it is not in its own way */
-    return gpu_find_all(&seeker->look_pool, &seeker->gpus, &uuids, &request->listed, err);
+    FOR_EACH(uuid, uuids) {
+        int result =
+            gpu_find(&seeker->gpus, *uuid, LIST_ADD(&seeker->look_pool, request->listed), err);
+        if (result < 0)
+            return error_wrap(err, result, "--lease");
+    }
+    return 0;
 }
 
 static int find_listed(struct seeker *seeker, struct error *err)
@@ -219,7 +225,8 @@ static void apply_reservation(const struct reservation *terms, struct record *re
 
 static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *err)
 {
-    gpu_begin_closing(seeker->driver);
+    if (seeker->ticket_fd < 0) /* a waiter may try again, and then needs the driver */
+        gpu_begin_closing(seeker->driver);
     struct record record = seeker->ticket;
     record.kind = RECORD_CLAIM;
     record.since_us = clock_now_us();
@@ -233,6 +240,8 @@ static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *
     int held = ledger_add(lock, &record, err); /* stays open, through exec, to the very end */
     if (held < 0)
         return held;
+    if (seeker->ticket_fd >= 0)
+        gpu_begin_closing(seeker->driver);
     seeker->claimed = true;
     leave_queue(seeker);
     ledger_unlock(lock);

@@ -99,6 +99,12 @@ static int look_ahead(struct seeker *seeker, struct plan *plan, struct error *er
     return seeker->selection.outcome == OUTCOME_GRANTED || seeker_needs_ticket(seeker);
 }
 
+/* A stuck lock, a slow driver or a full disk is no reason to lose a place in the queue. */
+static bool may_pass(int failure)
+{
+    return failure == -EBUSY || failure == -ETIMEDOUT || failure == -ENOSPC || failure == -EDQUOT;
+}
+
 /* `hopeful` saves a look when the turn has probably come, and every millisecond idles a GPU. */
 static int attempt(struct seeker *seeker, bool hopeful, struct plan *plan, struct error *err)
 {
@@ -108,8 +114,7 @@ static int attempt(struct seeker *seeker, bool hopeful, struct plan *plan, struc
         return 0;
     if (result >= 0)
         result = seeker_try(seeker, err);
-    if (result == -EBUSY || result == -ETIMEDOUT) {
-        /* A stuck lock or a slow driver is no reason to lose a place in the queue. */
+    if (may_pass(result)) {
         if (!seeker->warned_of_delay)
             log_warn("%s; still waiting", err->text);
         seeker->warned_of_delay = true;
