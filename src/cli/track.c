@@ -105,12 +105,15 @@ static int tell(const struct args *args, const struct track_result *result, int 
     return summary_fd < 0 ? 0 : write_summary(summary, summary_fd);
 }
 
-static void remember(const struct job *job, struct past_run run, const struct track_result *result)
+static void remember(const struct job *job, struct past_run run, int64_t lasted_ms,
+                     const struct track_result *result)
 {
+    /* Both by the clock as it is now, which may have been set meanwhile. */
     run.ended_ms = clock_wall_ms();
+    run.started_ms = MAX(0, run.ended_ms - lasted_ms);
     run.exit_code = program_status_code(result->wait_status);
     struct summary bare = {.exit_code = reading_of(run.exit_code),
-                           .wall_secs = (double)MAX(0, run.ended_ms - run.started_ms) / 1000};
+                           .wall_secs = (double)lasted_ms / 1000};
     history_record(job, &run, result->has_summary ? &result->summary : &bare);
 }
 
@@ -123,7 +126,8 @@ static int wrap(const struct args *args)
     char **argv = strings_to_argv(args->pool, &args->operands);
     /* The words are wiped once the job has started. */
     struct job job = job_describe(args->pool, settings.job_name, &args->operands);
-    struct past_run run = {.started_ms = clock_wall_ms(), .allowance = allowance_take()};
+    struct past_run run = {.allowance = allowance_take()};
+    int64_t started_ms = clock_now_ms();
     int result = program_check(argv[0], &err);
     if (result == 0 && open_files(args, &files, &err) < 0)
         return command_fail(args->command, &err);
@@ -134,7 +138,7 @@ static int wrap(const struct args *args)
         return program_exit_code(result);
     }
     if (args_flag(args, "history"))
-        remember(&job, run, &tracked);
+        remember(&job, run, clock_now_ms() - started_ms, &tracked);
     tell(args, &tracked, files.summary);
     return proxy_end_like(tracked.wait_status);
 }

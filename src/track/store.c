@@ -15,6 +15,9 @@
 #define FOLDER_MODE 0700
 #define FILE_MODE 0600
 
+/* A run dated further ahead was before the clock was set back, and must not pass for the last. */
+#define CLOCK_SKEW_US (60 * INT64_C(1000000))
+
 #define DAY_PATTERN "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 #define HEX_DIGITS "0123456789abcdef"
 
@@ -165,7 +168,9 @@ int store_add(const char *root, const struct run_name *name, const char *text, s
     run_names marked = {0};
     if (result == 0)
         result = store_list_job(&pool, root, &name->job, &marked, err);
-    for (size_t i = STORE_RECENT_RUNS; i < marked.count; i++)
-        unlink(marker_path(&pool, root, &marked.items[i]));
+    size_t kept = 0;
+    FOR_EACH(other, marked)
+        if (other->ended_us > name->ended_us + CLOCK_SKEW_US || ++kept > STORE_RECENT_RUNS)
+            unlink(marker_path(&pool, root, other));
     return result;
 }
