@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -55,4 +56,11 @@ int command_misused(const struct command *command, const struct error *err)
 {
     log_say("%s (see `gpuherd %s --help`)", err->text, command->name);
     return command->operands == OPERANDS_COMMAND ? EXIT_WRAPPER_FAILED : EXIT_USAGE;
+}
+
+int command_flush(struct error *err)
+{
+    if (fflush(stdout) == EOF || ferror(stdout))
+        return error_set(err, errno ? errno : EIO, "cannot write the output");
+    return 0;
 }

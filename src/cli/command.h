@@ -71,3 +71,6 @@ const char *command_suggest(const char *typed);
 /* Prints the error, and returns the command's exit code for a failure or for bad usage. */
 int command_fail(const struct command *command, const struct error *err);
 int command_misused(const struct command *command, const struct error *err);
+
+/* Fails unless all that was printed on stdout has been written. */
+int command_flush(struct error *err);

@@ -1,7 +1,5 @@
 #include "cli/dispatch.h"
 
-#include <stdio.h>
-
 #include "cli/config.h"
 #include "cli/flags.h"
 #include "cli/help.h"
@@ -18,10 +16,8 @@ static int run(struct args *args, char *const words[])
         help_print_command(args);
     else
         exit_code = command->main(args);
-    if ((fflush(stdout) == EOF || ferror(stdout)) && exit_code == 0) {
-        (void)error_set(&err, errno, "cannot write the output");
+    if (command_flush(&err) < 0 && exit_code == 0)
         return command_fail(command, &err);
-    }
     return exit_code;
 }
 

@@ -23,6 +23,15 @@ static int dispatch_named(const char *name, char *const words[])
     return command ? dispatch(command, words) : refuse_command(name);
 }
 
+static int finish_output(void)
+{
+    struct error err;
+    if (command_flush(&err) == 0)
+        return 0;
+    log_say("%s", err.text);
+    return EXIT_FAILURE;
+}
+
 int main(int argc, char *argv[])
 {
     if (argc < 1)
@@ -30,11 +39,11 @@ int main(int argc, char *argv[])
     const char *first = argv[1];
     if (text_equal(first, "--version") || text_equal(first, "-V")) {
         puts("gpuherd " GPUHERD_VERSION);
-        return fflush(stdout) == EOF;
+        return finish_output();
     }
     if (text_equal(first, "--complete")) {
         complete_print(argv + 2);
-        return fflush(stdout) == EOF;
+        return finish_output();
     }
     if (text_equal(text_base_name(argv[0]), "with-gpu"))
         return dispatch(&run_command, argv + 1);
@@ -42,7 +51,7 @@ int main(int argc, char *argv[])
         return dispatch_named(argv[2], (char *[]){"--help", NULL});
     if (text_equal(first, "help") || text_equal(first, "--help") || text_equal(first, "-h")) {
         help_print_overview();
-        return fflush(stdout) == EOF;
+        return finish_output();
     }
     if (!first || first[0] == '-')
         return dispatch(&status_command, argv + 1);

@@ -60,6 +60,10 @@ static int place_main(const struct args *args)
     placement_list nodes = {&answer, placed, 1};
     placement_print(&answer, args_text(args, "nodes") ? &nodes : NULL, args_flag(args, "json"),
                     stdout);
+    if (answer.lease && command_flush(&err) < 0) {
+        grant_release(answer.lease, &(struct error){0}); /* nobody has been told of it */
+        return command_fail(args->command, &err);
+    }
     return placed ? 0 : EXIT_NOT_NOW;
 }
 

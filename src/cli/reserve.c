@@ -48,7 +48,10 @@ static int reserve_main(const struct args *args)
     int exit_code = acquire_gpus(&seeker, &wish);
     if (exit_code == 0)
         reservation_print(&seeker, args_flag(args, "json"));
-    else if (seeker.claimed)
+    /* Whoever is not told of a reservation would never release it. */
+    if (command_flush(&err) < 0)
+        exit_code = command_fail(args->command, &err);
+    if (exit_code != 0 && seeker.claimed)
         reservation_release(seeker.ticket.id, &err);
     return exit_code == EXIT_WRAPPER_FAILED ? EXIT_FAILURE : exit_code;
 }
