@@ -18,7 +18,8 @@ int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, str
     gpu_refs all = refer_to_all(&pool, gpus);
     int64_t index = 0;
     size_t matches = 0;
-    if (text_to_integer(name, INT64_MIN, INT64_MAX, &index)) {
+    bool is_index = text_to_integer(name, INT64_MIN, INT64_MAX, &index);
+    if (is_index) {
         FOR_EACH(gpu, *gpus) {
             if (gpu->index == index) {
                 *out = gpu;
@@ -31,6 +32,11 @@ int gpu_find(const gpu_list *gpus, const char *name, const struct gpu **out, str
     if (matches > 1)
         return error_say(err, EINVAL, "'%.80s' starts the UUIDs of %zu GPUs: give more of it", name,
                          matches);
+    FOR_EACH(gpu, *gpus)
+        if (!gpu->uuid && gpu->error && !is_index)
+            return error_say(err, ENOENT,
+                             "'%.80s' is no GPU that can be read, and GPU %d cannot: %s", name,
+                             gpu->index, gpu->error);
     return error_say(err, ENOENT,
                      "there is no GPU '%.80s': this machine has %zu GPU%s (see 'gpuherd status')",
                      name, gpus->count, text_plural(gpus->count));
