@@ -7,3 +7,11 @@ target_link_libraries(workload PRIVATE Threads::Threads)
 add_executable(hop hop.c)
 # Beside the simulator, they are on the PATH of every test.
 set_target_properties(workload hop PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+
+add_executable(occupant occupant.c)
+add_library(odd_kernel MODULE odd_kernel.c)
+target_link_libraries(odd_kernel PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(occupant odd_kernel PROPERTIES
+    C_VISIBILITY_PRESET default
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
