@@ -12,24 +12,25 @@
 #include "sys/mounts.h"
 #include "sys/proc.h"
 
-static void make_link(const char *target, const char *path)
+static void make_link(const char *target, const char *name)
 {
+    AUTO_POOL struct pool pool = {0};
+    const char *path = sysroot_path(&pool, name);
     REQUIRE(file_make_parents(path, 0700) == 0 && symlink(target, path) == 0);
 }
 
 /* It is left in the current folder, which scripts/fuzz removes. */
-static void enter_sysroot(const char *input_file)
+static void make_sysroot(const char *input_file)
 {
     static const char *const files[] = {
-        "./proc/1/fdinfo/3",        "./proc/1/status",         "./proc/1/cmdline",
-        "./proc/1/task/1/children", "./cgroup/cpu.stat",       "./cgroup/io.stat",
-        "./cgroup/cgroup.procs",    "./cgroup/memory.current",
+        "/proc/1/fdinfo/3", "/proc/1/status",  "/proc/1/cmdline",      "/proc/1/task/1/children",
+        "/cgroup/cpu.stat", "/cgroup/io.stat", "/cgroup/cgroup.procs", "/cgroup/memory.current",
     };
     char folder[] = "sysroot-XXXXXX";
-    REQUIRE(mkdtemp(folder) && chdir(folder) == 0 && setenv("GPUHERD_SYSROOT", ".", 1) == 0);
+    REQUIRE(mkdtemp(folder) && setenv("GPUHERD_SYSROOT", folder, 1) == 0);
     for (size_t i = 0; i < ARRAY_SIZE(files); i++)
         make_link(input_file, files[i]);
-    make_link("/dev/dri/renderD128", "./proc/1/fd/3");
+    make_link("/dev/dri/renderD128", "/proc/1/fd/3");
 }
 
 static void check_tables(const struct input *input)
@@ -65,7 +66,7 @@ static void check_process(const struct input *input)
 
 static void check_cgroup(struct pool *pool)
 {
-    AUTO_CLOSE int cgroup = cgroup_open(AT_FDCWD, "cgroup");
+    AUTO_CLOSE int cgroup = cgroup_open(AT_FDCWD, sysroot_path(pool, "/cgroup"));
     REQUIRE(cgroup >= 0);
     cgroup_read_counters(cgroup);
     pid_list pids = cgroup_list_processes(pool, cgroup);
@@ -92,7 +93,7 @@ void fuzz(const struct input *input)
     static bool has_sysroot;
     const char *path = input_path(input);
     if (!has_sysroot)
-        enter_sysroot(path);
+        make_sysroot(path);
     has_sysroot = true;
     check_tables(input);
     check_process(input);
