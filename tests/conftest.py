@@ -1,5 +1,6 @@
 """Fixtures for every test. docs/simulator.md shows how they are used."""
 
+import signal
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,13 @@ from harness import Machine
 from harness.build import copy_build
 from harness.cgroups import Cgroup, scratch_cgroup
 from harness.fleet import Fleet
+
+
+def pytest_configure() -> None:
+    """A suite that was started with & or nohup would pass ignored signals on to every job."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

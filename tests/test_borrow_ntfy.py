@@ -97,11 +97,11 @@ def test_other_peoples_text_arrives_as_text(machine, notify, sent, title):
     assert message["message"] == "x" + "\ufffd" * 1363 + "..."
 
 
-def test_a_detached_message_leaves_no_child_and_no_token(machine, notify):
+def test_a_detached_message_leaves_no_child_and_the_environment_as_it_was(machine, notify):
     with Web(None) as web:
         command = ("sh", "-c", 'read -r all </proc/$$/task/$$/children; echo "[$all$NTFY_TOKEN]"')
         done = machine.execute(notify, web.url, "t", "b", *command, env={"NTFY_TOKEN": "tk_1"})
-        assert done.stdout == "[]\n"
+        assert done.stdout == "[tk_1]\n"
         (request, *_) = wait_until(lambda: web.requests, "the request")
     assert (request.headers["Authorization"], request.body) == ("Bearer tk_1", b"b")
 

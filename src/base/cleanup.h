@@ -9,7 +9,6 @@
 
 #define AUTO_CLOSE __attribute__((cleanup(close_fd)))
 #define AUTO_FREE __attribute__((cleanup(cleanup_free)))
-#define AUTO_FCLOSE __attribute__((cleanup(cleanup_fclose)))
 #define AUTO_CLOSEDIR __attribute__((cleanup(cleanup_closedir)))
 
 /* Closes *fd if it is open, and marks it closed. */
@@ -34,14 +33,6 @@ static inline void cleanup_free(void *pointer)
 {
     int saved = errno;
     free(*(void **)pointer);
-    errno = saved;
-}
-
-static inline void cleanup_fclose(FILE **file)
-{
-    int saved = errno;
-    if (*file)
-        fclose(*file);
     errno = saved;
 }
 

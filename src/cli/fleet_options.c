@@ -60,7 +60,7 @@ int fleet_hand_over(const struct args *args)
     struct target target;
     if (args_text(args, "fleet") && fleet_target_from_args(args, &target, &err) < 0)
         return command_misused(args->command, &err);
-    return hand_over(args, "gpuherd-fleet", "libnats and libevent");
+    return hand_over(args, "gpuherd-fleet", "libnats, libevent and libcrypto");
 }
 
 struct place_request place_request_from_args(const struct args *args)

@@ -16,10 +16,13 @@ typedef LIST_OF(kvEntry *) entry_list;
 
 static natsStatus find_board(struct bus *bus)
 {
+    if (bus->board)
+        return NATS_OK;
     jsOptions options;
     jsOptions_Init(&options);
     options.Wait = BUS_PATIENCE_MS;
-    natsStatus status = natsConnection_JetStream(&bus->streams, bus->connection, &options);
+    natsStatus status =
+        bus->streams ? NATS_OK : natsConnection_JetStream(&bus->streams, bus->connection, &options);
     return status == NATS_OK ? js_KeyValue(&bus->board, bus->streams, BUCKET) : status;
 }
 

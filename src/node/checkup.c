@@ -198,7 +198,7 @@ void checkup_helpers(struct findings *findings)
         const char *name, *libraries, *serves;
     } helpers[] = {
         {"gpuherd-http", "libcurl", "--ntfy and --health"},
-        {"gpuherd-fleet", "libnats and libevent", "agent and --fleet"},
+        {"gpuherd-fleet", "libnats, libevent and libcrypto", "agent and --fleet"},
         {"gpuherd-top", "ncursesw", "top"},
     };
     struct pool *pool = findings->pool;

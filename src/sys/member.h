@@ -45,7 +45,6 @@ struct member {
     struct usage unexplained; /* what `inherited` has gained in this sample */
     struct usage owed;        /* what descendants that are gone used, and it has yet to inherit */
     struct usage owed_for_orphans; /* the part of it that an ancestor may inherit instead */
-    int64_t newly_owed;
 };
 
 /* Where processes are read. */

@@ -1,6 +1,7 @@
 #include "sys/proc.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
 
@@ -26,6 +27,7 @@ enum {
     STAT_THREADS = 20,
     STAT_START = 22,
     STAT_RSS = 24,
+    STAT_IGNORED_SIGNALS = 33,
 };
 
 static int open_once(int *fd, const char *path)
@@ -61,12 +63,12 @@ int proc_parse_stat(const char *text, struct proc_stat *out)
     if (!name || !name_end || name_end < name || name_end[1] != ' ' || !name_end[2])
         return -EINVAL;
 
-    uint64_t fields[STAT_RSS + 1] = {0};
+    uint64_t fields[STAT_IGNORED_SIGNALS + 1] = {0};
     const char *cursor = name_end + 3;
     for (size_t i = STAT_PARENT; i < ARRAY_SIZE(fields); i++) {
         char *end = NULL;
         fields[i] = strtoull(cursor, &end, 10);
-        if (end == cursor)
+        if (end == cursor && i <= STAT_RSS)
             return -EINVAL;
         cursor = end;
     }
@@ -75,6 +77,7 @@ int proc_parse_stat(const char *text, struct proc_stat *out)
         .parent = (pid_t)fields[STAT_PARENT],
         .state = name_end[2],
         .threads = (int)fields[STAT_THREADS],
+        .ignores_children = fields[STAT_IGNORED_SIGNALS] >> (SIGCHLD - 1) & 1,
         .start_ticks = fields[STAT_START],
         .user_ticks = fields[STAT_UTIME],
         .system_ticks = fields[STAT_STIME],

@@ -12,7 +12,8 @@ struct proc_stat {
     char name[64];
     char state;
     int threads;
-    uint64_t start_ticks; /* with the PID, it names one process for as long as the machine is up */
+    bool ignores_children; /* SIGCHLD is ignored, so the kernel discards what they used */
+    uint64_t start_ticks;  /* with the PID, it names one process for as long as the machine is up */
     uint64_t user_ticks, system_ticks;
     uint64_t reaped_user_ticks, reaped_system_ticks; /* of the children that it has waited for */
     uint64_t rss_pages, faults;

@@ -19,49 +19,33 @@ static int64_t pay_from(struct member *member, size_t kind, int64_t debt)
     return paid;
 }
 
-/* How much may stay owed to a member that has had a whole sample in which to inherit it. */
-static int64_t credit_of(const struct member *member, size_t kind)
-{
-    if (kind == USAGE_CPU_NS || kind == USAGE_SYSTEM_NS)
-        return 2 * member_tick_ns(); /* procfs rounds user and system time down */
-    return member->io_readable ? 0 : INT64_MAX;
-}
-
 static void bequeath(struct tally *tally, const struct member *gone, size_t kind)
 {
     int64_t debt = total_of(gone, kind);
     struct member *heir = gone->parent;
     while (heir && heir->gone)
         heir = heir->parent;
-    if (!heir) {
+    bool was_orphan = heir && (heir != gone->parent || proc_has_ended(&heir->stat));
+    if (!heir || (heir->stat.ignores_children && !was_orphan)) {
         tally->uninherited.of[kind] += debt;
         return;
     }
     heir->owed.of[kind] += debt;
-    heir->newly_owed += debt;
-    if (heir != gone->parent)
-        heir->owed_for_orphans.of[kind] += debt;
+    heir->owed_for_orphans.of[kind] += was_orphan ? debt : 0;
+    for (; heir; heir = was_orphan ? heir->parent : NULL)
+        heir->stale = true;
 }
 
 /* Any ancestor may have adopted an orphan. Its own debts come first, so this comes last. */
-static void settle_rest(struct tally *tally, struct member *member, size_t kind)
+static void settle_for_orphans(struct member *member, size_t kind)
 {
     int64_t *owed = &member->owed.of[kind], *for_orphans = &member->owed_for_orphans.of[kind];
     *for_orphans = proc_has_ended(&member->stat) ? *owed : MIN(*for_orphans, *owed);
-    member->stale |= *owed > 0 && member->newly_owed > 0;
     for (struct member *above = member->parent; above && *for_orphans > 0; above = above->parent) {
         int64_t paid = pay_from(above, kind, *for_orphans);
         *for_orphans -= paid;
         *owed -= paid;
-        above->stale |= member->newly_owed > 0;
     }
-    int64_t overdue = *owed - member->newly_owed;
-    int64_t credit = credit_of(member, kind);
-    if (overdue > credit) {
-        tally->uninherited.of[kind] += overdue - credit;
-        *owed -= overdue - credit;
-    }
-    member->newly_owed = 0;
 }
 
 static int64_t settle(struct tally *tally, struct member *members, size_t kind)
@@ -72,8 +56,8 @@ static int64_t settle(struct tally *tally, struct member *members, size_t kind)
     for (struct member *member = members; member; member = member->next)
         member->owed.of[kind] -= pay_from(member, kind, member->owed.of[kind]);
     for (struct member *member = members; member; member = member->next)
-        if (!member->gone && (member->owed.of[kind] > 0 || member->newly_owed > 0))
-            settle_rest(tally, member, kind);
+        if (!member->gone)
+            settle_for_orphans(member, kind);
 
     int64_t total = tally->uninherited.of[kind];
     for (struct member *member = members; member; member = member->next) {

@@ -4,8 +4,8 @@
  * The total is the sum, over the live members, of what each has used and inherited. Parents are
  * read before their children, so nothing is ever counted twice; but a child that is reaped in
  * between is in neither reading. What it was last seen to have used is then owed to its parent,
- * and counts until that inherits as much. What nobody inherits, because a parent ignores
- * SIGCHLD or is outside the tree, counts for good.
+ * and counts until that inherits as much, however long that takes. What nobody inherits, because a
+ * parent ignores SIGCHLD or is outside the tree, counts for good.
  */
 #pragma once
 

@@ -68,16 +68,27 @@ TEST(an_orphan_is_settled_with_whoever_adopted_it)
     assert_int_equal(settle(&family), 0);
 }
 
-TEST(what_nobody_inherits_stays_counted)
+TEST(a_parent_that_is_held_up_while_it_reaps_counts_its_child_once)
 {
     struct family family;
     start(&family);
     family.child.gone = true;
+    for (int sample = 0; sample < 10; sample++)
+        assert_int_equal(settle(&family), 0);
+    inherit(&family.parent, 510);
+    assert_int_equal(settle(&family), 10);
+}
+
+TEST(what_nobody_inherits_stays_counted)
+{
+    struct family family;
+    start(&family);
+    family.parent.stat.ignores_children = family.child.gone = true;
     assert_int_equal(settle(&family), 0);
     assert_int_equal(settle(&family), 0);
     family.parent.gone = true;
     inherit(&family.reaper, 300);
-    assert_in_range(settle(&family), 280, 300);
+    assert_int_equal(settle(&family), 300);
 }
 
 TEST(what_rounding_hides_in_one_parent_is_not_charged_to_another)
@@ -95,7 +106,8 @@ TEST(what_rounding_hides_in_one_parent_is_not_charged_to_another)
     assert_int_equal(family.reaper.owed.of[USAGE_CPU_NS], 0);
 }
 
-RUN_TESTS(cmocka_unit_test(what_rounding_hides_in_one_parent_is_not_charged_to_another),
+RUN_TESTS(cmocka_unit_test(a_parent_that_is_held_up_while_it_reaps_counts_its_child_once),
+          cmocka_unit_test(what_rounding_hides_in_one_parent_is_not_charged_to_another),
           cmocka_unit_test(a_reaped_child_adds_only_what_was_not_seen),
           cmocka_unit_test(a_child_reaped_between_two_reads_hides_nothing_and_counts_once),
           cmocka_unit_test(an_orphan_is_settled_with_whoever_adopted_it),
