@@ -177,7 +177,9 @@ static void *keep_watch(void *argument)
         struct look look = {0};
         take_look(lookout, hold, &look);
         publish(lookout, asked, &look);
-        bell_wait(lookout->bell, &look.obstacles, clock_now_ms() + pause_ms(lookout));
+        bool rests = lookout->resting && !hold && !is_holding(lookout);
+        bell_wait(lookout->bell, &look.obstacles,
+                  rests ? NO_DEADLINE : clock_now_ms() + pause_ms(lookout));
         pool_clear(&look.pool);
     }
 }
@@ -211,6 +213,12 @@ void lookout_ask(struct lookout *lookout, bool hold)
     lookout->asked++;
     pthread_mutex_unlock(&lookout->lock);
     bell_ring(lookout->claim.id);
+}
+
+void lookout_rest(struct lookout *lookout, bool resting)
+{
+    if (atomic_exchange(&lookout->resting, resting) && !resting)
+        bell_ring(lookout->claim.id);
 }
 
 struct lookout_report lookout_read(struct lookout *lookout)

@@ -27,7 +27,8 @@ struct lookout {
     int64_t poll_interval_ms;
 
     atomic_bool hurry; /* the user is waiting for the end, so do not wait long for memory */
-    int news;          /* turns readable when the report has changed */
+    atomic_bool resting;
+    int news; /* turns readable when the report has changed */
     int bell;
     pthread_t thread;
 
@@ -48,4 +49,8 @@ void lookout_stop(struct lookout *lookout);
 
 /* To write the claim if nobody is in the way; or to remove it once the GPUs' memory is free. */
 void lookout_ask(struct lookout *lookout, bool hold);
+
+/* While a Slurm job keeps the borrower away anyhow, there is nothing to look out for. */
+void lookout_rest(struct lookout *lookout, bool resting);
+
 struct lookout_report lookout_read(struct lookout *lookout);

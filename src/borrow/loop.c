@@ -143,6 +143,7 @@ static void take_signal(struct borrower *borrower)
 static void look_for_jobs(struct borrower *borrower)
 {
     borrower->sighting = slurm_look(borrower->slurm);
+    lookout_rest(&borrower->lookout, *borrower->sighting.reason != '\0');
     borrower->next_sighting_ms =
         MIN(borrower->sighting.look_again_ms, clock_now_ms() + borrower->lookout.poll_interval_ms);
 }
