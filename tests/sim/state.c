@@ -237,7 +237,9 @@ static bool is_alive(long pid)
         fclose(stream);
     }
     const char *name_end = strrchr(line, ')');
-    return !name_end || (name_end[2] != 'Z' && name_end[2] != 'X');
+    if (!name_end) /* hidden, or reaped a moment ago */
+        return kill((pid_t)pid, 0) == 0 || errno != ESRCH;
+    return name_end[2] != 'Z' && name_end[2] != 'X';
 }
 
 struct sim_process *sim_processes(const struct sim_device *device, size_t *count)
