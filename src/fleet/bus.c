@@ -43,6 +43,8 @@ int bus_fail(const struct bus *bus, natsStatus status, const char *doing, struct
                      why);
 }
 
+#define AUTH_TRIES 3
+
 static void dial(void *state, void *message)
 {
     AUTO_POOL struct pool pool = {0};
@@ -50,7 +52,10 @@ static void dial(void *state, void *message)
     struct dial *call = message;
     natsConnection_Destroy(dialler->unclaimed);
     dialler->unclaimed = NULL;
-    natsStatus status = natsConnection_Connect(&dialler->unclaimed, dialler->options);
+    /* With libnats 3.4 a right key is refused once in some hundred times, and passes the next. */
+    natsStatus status = NATS_CONNECTION_AUTH_FAILED;
+    for (int tries = 0; tries < AUTH_TRIES && status == NATS_CONNECTION_AUTH_FAILED; tries++)
+        status = natsConnection_Connect(&dialler->unclaimed, dialler->options);
     if (status != NATS_OK)
         error_format(&call->why, "%s", bus_explain(&pool, status));
     call->dialler = dialler;
