@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -141,6 +142,21 @@ def test_the_tree_of_a_killed_guardian_is_ended_and_started_again(machine, role)
     borrower.wait_for_start(2, role)
     borrower.evict()
     assert borrower.has_left()
+
+
+def test_a_guardian_inherits_no_lock_of_the_borrowers_threads(machine):
+    machine.sim.add_gpus()
+    borrower = serving(machine)
+    guardian = Path(f"/proc/{parent_of(borrower.starts()[0])}")
+    assert "libnvidia-ml" in Path(f"/proc/{borrower.pid}/maps").read_text()
+    assert "libnvidia-ml" not in (guardian / "maps").read_text()
+    assert (guardian / "cmdline").read_text().rstrip("\0") == "guardian"
+    assert (guardian / "comm").read_text() == "guardian\n"
+
+
+def test_a_guardian_is_not_for_running_by_hand(machine):
+    result = machine.execute("bash", "-c", "exec -a guardian gpuherd true")
+    assert (result.returncode, "not to be run by hand" in result.stderr) == (2, True)
 
 
 def test_a_service_that_kills_its_own_group_is_cleared_away(machine):

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "net/http_helper.h"
+#include "supervise/descriptors.h"
 #include "sys/file.h"
 #include "sys/program.h"
 
@@ -235,17 +236,6 @@ static int notify(struct pool *pool, struct error *err)
     return 0;
 }
 
-/* A pipe or a lock that came from the caller would stay open for as long as this program runs. */
-static void close_inherited(void)
-{
-    AUTO_CLOSEDIR DIR *folder = opendir("/proc/self/fd");
-    for (struct dirent *entry = NULL; folder && (entry = readdir(folder));) {
-        int64_t fd = 0;
-        if (text_to_integer(entry->d_name, STDERR_FILENO + 1, INT_MAX, &fd) && fd != dirfd(folder))
-            close((int)fd);
-    }
-}
-
 static int notify_detached(struct pool *pool, struct error *err)
 {
     pid_t child = fork();
@@ -259,7 +249,7 @@ int main(int argc, char *argv[])
     AUTO_POOL struct pool pool = {0};
     struct error err;
     int result = 0;
-    close_inherited();
+    descriptors_close_inherited(); /* a pipe or a lock would stay open as long as this runs */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGALRM, SIG_DFL);
     if (argc == 3 && text_equal(argv[1], "health")) {

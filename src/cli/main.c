@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/pool.h"
@@ -6,6 +7,7 @@
 #include "cli/complete.h"
 #include "cli/dispatch.h"
 #include "cli/help.h"
+#include "supervise/ward.h"
 #include "sys/program.h"
 
 static int refuse_command(const char *name)
@@ -36,6 +38,9 @@ int main(int argc, char *argv[])
 {
     if (argc < 1)
         return EXIT_USAGE;
+    /* No exit handlers: a release waits for this, and SIGCONT can hang a sanitizer's. */
+    if (text_equal(argv[0], GUARDIAN_NAME))
+        _exit(ward_keep(argv + 1));
     const char *first = argv[1];
     if (text_equal(first, "--version") || text_equal(first, "-V")) {
         puts("gpuherd " GPUHERD_VERSION);

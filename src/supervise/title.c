@@ -1,23 +1,21 @@
 #include "supervise/title.h"
 
-#include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
 
-#include "base/units.h"
-#include "sys/file.h"
-#include "sys/proc.h"
+#include "base/cleanup.h"
 
 void title_set(const char *title)
 {
-    AUTO_POOL struct pool pool = {0};
-    size_t length = 0;
     prctl(PR_SET_NAME, title);
-    if (file_load(&pool, proc_own_root(), "self/cmdline", MIB, &length) && length > 0) {
-        memset(program_invocation_name, 0, length);
-        snprintf(program_invocation_name, length, "%s", title);
-    }
+    AUTO_CLOSE int words = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    char page[4096];
+    size_t length = 0;
+    for (ssize_t got; (got = read(words, page, sizeof page)) > 0;)
+        length += (size_t)got;
+    memset(program_invocation_name, 0, length);
+    snprintf(program_invocation_name, length, "%s", title);
 }
 
 void title_drop(char *const words[])

@@ -50,11 +50,6 @@ int proc_own_root(void)
     return open_once(&own_root_fd, "/proc");
 }
 
-void proc_forget_roots(void)
-{
-    root_fd = own_root_fd = -1;
-}
-
 int proc_parse_stat(const char *text, struct proc_stat *out)
 {
     /* The name may hold anything, parentheses too, so it runs to the last one. */

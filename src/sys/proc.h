@@ -25,9 +25,6 @@ int proc_root(void);
 /* The procfs that describes gpuherd itself and what it starts. It stays open. */
 int proc_own_root(void);
 
-/* For a child that has closed them. */
-void proc_forget_roots(void);
-
 int proc_parse_stat(const char *text, struct proc_stat *out);
 int proc_read_stat(int root, pid_t pid, struct proc_stat *out);
 

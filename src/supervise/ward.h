@@ -1,0 +1,19 @@
+/* The guardian's own side. guardian.h is its supervisor's. */
+#pragma once
+
+#include <stdint.h>
+
+#include "supervise/spawn.h"
+
+/* Under this name, gpuherd is a guardian. It is also out of the way of `pkill gpuherd`. */
+#define GUARDIAN_NAME "guardian"
+
+/* The first message on its standard input, a socket. The others are signals' numbers. */
+struct ward_terms {
+    struct spawn_signals signals;
+    int64_t grace_ms;
+    int kept_fd;
+};
+
+/* Runs the program, and returns an exit code once nothing of it is left. */
+int ward_keep(char *const argv[]);
