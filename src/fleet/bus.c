@@ -7,6 +7,7 @@
 #define PENDING_REQUESTS 4096
 #define PENDING_BYTES (2 * MIB)
 #define FLUSH_AFTER_SILENCE_MS 1500
+#define AUTH_TRIES 3
 
 /* The library's timeout leaves out looking up the host, so a thread of its own connects. */
 struct dialler {
@@ -43,8 +44,6 @@ int bus_fail(const struct bus *bus, natsStatus status, const char *doing, struct
                      why);
 }
 
-#define AUTH_TRIES 3
-
 static void dial(void *state, void *message)
 {
     AUTO_POOL struct pool pool = {0};
@@ -52,7 +51,7 @@ static void dial(void *state, void *message)
     struct dial *call = message;
     natsConnection_Destroy(dialler->unclaimed);
     dialler->unclaimed = NULL;
-    /* With libnats 3.4 a right key is refused once in some hundred times, and passes the next. */
+    /* libnats 3.4 sends no signature if that starts with a zero byte, as one in 256 does. */
     natsStatus status = NATS_CONNECTION_AUTH_FAILED;
     for (int tries = 0; tries < AUTH_TRIES && status == NATS_CONNECTION_AUTH_FAILED; tries++)
         status = natsConnection_Connect(&dialler->unclaimed, dialler->options);
