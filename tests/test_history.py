@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from harness import ALICE, wait_until
+from harness import ALICE, is_alive, wait_until
 from harness.history import plant, runs, store
-from harness.jobs import holders, start_together
+from harness.jobs import NO_ROOM, enqueue, granted, holders, refusal, start_together
 from harness.tracking import AT_GATE, announced_pid, send_line
 
 DAY = 86400
@@ -62,9 +62,29 @@ def test_run_track_keeps_the_claims_pid_and_adds_nothing_to_the_environment(mach
     assert job.wait() == 0
     assert "the job used" in job.stderr
     assert "CUDA_VISIBLE_DEVICES=0\n" in job.stdout
-    assert "GPUHERD_ALLOWANCE" not in job.stdout
+    assert "GPUHERD_HANDOFF" not in job.stdout
     [run] = runs(machine)
     assert (run["memory_auto"], run["claim"], run["claim_mib"]) == (False, "share", 3072)
+    assert holders(machine) == [[]]
+
+
+def test_a_job_keeps_its_claim_when_its_tracker_is_killed(machine):
+    machine.sim.add_gpus(1)
+    tracker = machine.spawn("run", "--track", *AT_GATE, "true", stdin=subprocess.PIPE)
+    job = announced_pid(tracker)
+    os.kill(tracker.pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(tracker.pid), "the tracker's end")
+    assert is_alive(job)
+    refusal(machine, NO_ROOM)
+    waiter = enqueue(machine)
+    send_line(tracker)
+    assert granted(waiter) == "0"
+
+
+def test_what_a_tracked_job_leaves_behind_does_not_keep_its_claim(machine):
+    machine.sim.add_gpus(1)
+    left = machine.run("run", "--track", "sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!")
+    assert is_alive(int(left.stdout))
     assert holders(machine) == [[]]
 
 

@@ -8,6 +8,7 @@
 #include "policy/command.h"
 #include "run/acquire.h"
 #include "sys/program.h"
+#include "track/handoff.h"
 #include "track/history.h"
 
 static const struct option_spec options[] = {
@@ -107,7 +108,7 @@ static int launch(const struct args *args, const struct wish *wish)
     /* Nobody should wait for hours to learn of a typing error. */
     struct error err;
     const char *tracker = NULL;
-    if (wants_tracking(args) && find_tracker(args->pool, &tracker, &err) < 0)
+    if (wish->tracked && find_tracker(args->pool, &tracker, &err) < 0)
         return command_fail(args->command, &err);
     int result = program_check(args->operands.items[0], &err);
     if (result == 0) {
@@ -116,9 +117,9 @@ static int launch(const struct args *args, const struct wish *wish)
         if (exit_code != 0)
             return exit_code;
         if (tracker)
-            allowance_export((struct allowance){.claimed = seeker.claimed,
-                                                .is_auto = wish->sizer.estimate != NULL,
-                                                .claim_bytes = seeker.request.demand.claim_bytes});
+            handoff_export((struct handoff){{.is_auto = wish->sizer.estimate != NULL,
+                                             .claim_bytes = seeker.request.demand.claim_bytes},
+                                            seeker.claim_fd});
         acquire_enter(&seeker);
         if (tracker && exec_tracker(args, tracker, &err) < 0)
             return command_fail(args->command, &err);
@@ -138,6 +139,7 @@ static int run_main(const struct args *args)
         return command_misused(args->command, &err);
     wish.lease = args_text(args, "lease");
     wish.pin = args_flag(args, "pin");
+    wish.tracked = wants_tracking(args);
     wish.ntfy =
         (struct ntfy_target){args_text(args, "ntfy"), args_text(args, "ntfy-token-file"), NULL};
     wish.wait &= !wish.lease;

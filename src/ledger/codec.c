@@ -69,6 +69,8 @@ const char *codec_encode(struct pool *pool, const struct record *record,
         put_integer(root, "worker_pid", record->worker_pid);
     if (record->yields)
         json_object_set_new(root, "yields", json_true());
+    if (record->tracked)
+        json_object_set_new(root, "tracked", json_true());
     if (record->kind == RECORD_WAITER) {
         put_integer(root, "min_gpus", record->min_gpus);
         put_integer(root, "available_bytes", record->demand.available_bytes);
@@ -139,6 +141,7 @@ static void take_record(struct members *members, struct record *out)
         if (text_equal(purpose, claim_purpose_name(known)))
             out->purpose = known;
     out->yields = json_is_true(json_object_get(members->root, "yields"));
+    out->tracked = json_is_true(json_object_get(members->root, "tracked"));
     out->replaces = take_text(members, "replaces");
     out->worker_pid = (pid_t)take_integer(members, "worker_pid", INT_MAX, 0);
     out->command = take_text(members, "command");

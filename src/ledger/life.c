@@ -41,6 +41,11 @@ int life_hold(int record_fd)
     return fcntl(record_fd, F_OFD_SETLK, &lock) < 0 ? -errno : 0;
 }
 
+void life_let_go(int record_fd)
+{
+    fcntl(record_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_whence = SEEK_SET});
+}
+
 /* Asks about a read lock, which only the owner's write lock can be in the way of. */
 static bool is_held(int record_fd)
 {
@@ -82,8 +87,9 @@ bool life_stands(int record_fd, const struct origin *origin, struct record *reco
     record->foreign = is_foreign(origin);
     if (!record->foreign && process_lives(record))
         return true;
-    /* The guardians of a borrower that was killed hold its lock until its service is gone. */
-    record->foreign |= record->purpose == CLAIM_FOR_BORROWER;
+    /* The lock of a killed borrower stays with its guardians, and a killed tracker's with its job.
+     */
+    record->foreign |= record->purpose == CLAIM_FOR_BORROWER || record->tracked;
     return record->foreign && is_held(record_fd);
 }
 

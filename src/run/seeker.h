@@ -25,7 +25,7 @@ struct wish {
     struct reservation reservation; /* zeroed for a command's own claim */
     struct ntfy_target ntfy;        /* whom to tell that a wait is over, if it has a URL */
 
-    bool wait, quiet, pin;
+    bool wait, quiet, pin, tracked;
     int64_t timeout_ms; /* or NO_DEADLINE */
     int64_t poll_interval_ms, driver_timeout_ms;
 };
@@ -43,6 +43,7 @@ struct seeker {
     struct pool pool;
     struct record ticket; /* its place in the queue, and the pattern of its claim */
     int ticket_fd, bell;  /* open while it waits */
+    int claim_fd;         /* stays open, through exec, to the very end */
     bool claimed, warned_of_delay;
 
     /* The last reading of the GPUs. */
@@ -82,6 +83,5 @@ int seeker_try(struct seeker *seeker, struct error *err);
 /* Its own record in the last reading of the ledger, or NULL if it is not in the queue. */
 const struct record *seeker_in_queue(const struct seeker *seeker);
 
-/* Whether it should be in the queue and is not, or is there with GPUs or a size that have changed.
- */
+/* Whether it is missing from the queue, or stands there with outdated GPUs or an outdated size. */
 bool seeker_needs_ticket(struct seeker *seeker);

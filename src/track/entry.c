@@ -16,7 +16,6 @@
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
 #define LARGEST_MIB 1e9
-#define ALLOWANCE_VARIABLE "GPUHERD_ALLOWANCE"
 
 /* FNV-1a. The word's NUL counts too, so that "a b" "c" is not "a" "b c". */
 static uint64_t hash_word(uint64_t hash, const char *word)
@@ -134,26 +133,4 @@ int entry_parse(const char *text, size_t length, json_t **document, struct past_
     };
     *document = json_incref(entry);
     return 0;
-}
-
-void allowance_export(struct allowance allowance)
-{
-    char text[32];
-    snprintf(text, sizeof text, "%s%" PRId64, allowance.is_auto ? "auto:" : "",
-             allowance.claimed ? allowance.claim_bytes : -1);
-    setenv(ALLOWANCE_VARIABLE, text, 1);
-}
-
-struct allowance allowance_take(void)
-{
-    const char *text = getenv(ALLOWANCE_VARIABLE);
-    if (!text)
-        return (struct allowance){0};
-    const char *after_auto = text_after(text, "auto:");
-    struct allowance allowance = {.is_auto = after_auto != NULL};
-    int64_t bytes = 0;
-    allowance.claimed = text_to_integer(after_auto ? after_auto : text, 0, INT64_MAX, &bytes);
-    allowance.claim_bytes = allowance.claimed ? bytes : 0;
-    unsetenv(ALLOWANCE_VARIABLE);
-    return allowance;
 }

@@ -32,7 +32,3 @@ json_t *entry_json(const struct job *job, const struct past_run *run,
 /* Gives the document, for the caller to own, and what an estimate needs of it. */
 int entry_parse(const char *text, size_t length, json_t **document, struct past_run *run,
                 struct error *err);
-
-/* From `run`, across its exec, to the tracker. Taking it keeps it from the job. */
-void allowance_export(struct allowance allowance);
-struct allowance allowance_take(void);

@@ -41,7 +41,8 @@ static inline const char *claim_purpose_name(enum claim_purpose purpose)
 struct record {
     enum record_kind kind;
     enum claim_purpose purpose;
-    bool yields; /* a borrower's claim that gives way to any other */
+    bool yields;  /* a borrower's claim that gives way to any other */
+    bool tracked; /* its process is a tracker, which the job can outlive */
     const char *id;
     uid_t uid;           /* the file's owner */
     const char *command; /* with secrets redacted; may be NULL */
