@@ -108,3 +108,10 @@ def test_a_borrower_gets_one_slice(machine, slices):
     serving(machine, "--gpu", 3)
     assert column(machine, "state")[1:] == ["idle", "idle", "borrowed", "idle"]
     assert picks(machine, "--gpu", 3) == slices[1]
+
+
+def test_a_borrower_of_a_slice_yields_to_a_reservation_of_the_parent(machine, slices):
+    borrower = serving(machine, "--gpu", 3)
+    assert machine.run("reserve", "--gpu", 0, "--for", "1h").returncode == 0
+    assert borrower.has_left()
+    assert "a claim of" in borrower.wait_for("yielding")["reason"]

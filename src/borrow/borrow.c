@@ -96,6 +96,7 @@ static int find_gpus(struct setup *setup, struct error *err)
     gpu_set_timeout(lookout->driver, DRIVER_READ_MS);
     FOR_EACH(gpu, chosen)
         strings_add(setup->pool, &lookout->claim.gpus, (*gpu)->uuid);
+    lookout->parent_uuid = chosen.items[0]->parent_uuid;
     const char *names = selection_gpu_names(setup->pool, &chosen);
     if (lookout->claim.yields)
         strings_add(setup->pool, &setup->watched, pool_printf(setup->pool, "claims on %s", names));

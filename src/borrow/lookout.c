@@ -33,8 +33,8 @@ static bool is_holding(const struct lookout *lookout)
 static void judge_ledger(struct lookout *lookout, struct look *look)
 {
     lineage_link(&look->records.claims, &lookout->claim);
-    look->need = need_in_ledger(&look->pool, &look->records, &lookout->claim, is_holding(lookout),
-                                &look->obstacles);
+    look->need = need_in_ledger(&look->pool, &look->records, &lookout->claim, lookout->parent_uuid,
+                                is_holding(lookout), &look->obstacles);
 }
 
 static void look_at_ledger(struct lookout *lookout, struct look *look)

@@ -22,6 +22,7 @@ struct lookout_report {
 struct lookout {
     /* Set by the caller. */
     struct record claim;
+    const char *parent_uuid;   /* of a borrowed slice, or NULL */
     struct gpu_driver *driver; /* NULL if no GPU is borrowed */
     bool yields_to_processes;
     int64_t poll_interval_ms;

@@ -6,17 +6,17 @@
 #include "sys/proc.h"
 #include "sys/user.h"
 
-static bool overlaps(const struct record *a, const struct record *b)
+static bool overlaps(const struct record *claim, const struct record *own, const char *parent_uuid)
 {
-    FOR_EACH(uuid, a->gpus)
-        if (strings_contain(&b->gpus, *uuid))
+    FOR_EACH(uuid, claim->gpus)
+        if (strings_contain(&own->gpus, *uuid) || text_equal(*uuid, parent_uuid))
             return true;
     return false;
 }
 
 static bool is_in_the_way(const struct record *claim, const struct record *own, bool holding)
 {
-    if (claim->parent != own->parent || text_equal(claim->id, own->id) || !overlaps(claim, own))
+    if (claim->parent != own->parent || text_equal(claim->id, own->id))
         return false;
     return claim->purpose == CLAIM_FOR_BORROWER ? !holding : own->yields;
 }
@@ -35,10 +35,11 @@ static const char *describe_claim(struct pool *pool, const struct record *claim)
 }
 
 const char *need_in_ledger(struct pool *pool, const struct records *records,
-                           const struct record *own, bool holding, record_refs *obstacles)
+                           const struct record *own, const char *parent_uuid, bool holding,
+                           record_refs *obstacles)
 {
     FOR_EACH(claim, records->claims)
-        if (is_in_the_way(claim, own, holding))
+        if (overlaps(claim, own, parent_uuid) && is_in_the_way(claim, own, holding))
             *LIST_ADD(pool, *obstacles) = claim;
     FOR_EACH(hold, records->holds)
         *LIST_ADD(pool, *obstacles) = hold;

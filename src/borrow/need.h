@@ -4,9 +4,13 @@
 #include "types/gpu.h"
 #include "types/record.h"
 
-/* `own` is the borrower's claim, written or not. Those in the way are added to `obstacles`. */
+/*
+ * `own` is the borrower's claim, written or not, and `parent_uuid` is of the GPU that it has a
+ * slice of, or NULL. Those in the way are added to `obstacles`.
+ */
 const char *need_in_ledger(struct pool *pool, const struct records *records,
-                           const struct record *own, bool holding, record_refs *obstacles);
+                           const struct record *own, const char *parent_uuid, bool holding,
+                           record_refs *obstacles);
 
 struct gpu_memo {
     pid_t unseen;   /* a listed process that the last look could not find */

@@ -114,13 +114,22 @@ static void notify(struct seeker *seeker, int64_t waited_ms)
         log_warn("%s", err.text);
 }
 
+/* A slice goes with its parent. */
+static bool is_taken(const struct selection *selection, const struct gpu *gpu)
+{
+    FOR_EACH(picked, selection->picked)
+        if (*picked == gpu || text_equal((*picked)->uuid, gpu->parent_uuid))
+            return true;
+    return false;
+}
+
 /* The claim that has just been written is what makes them leave. */
 static int evict_borrowers(struct seeker *seeker)
 {
     struct pool *pool = &seeker->look_pool;
     record_refs borrowers = {0};
     FOR_EACH(assessment, seeker->selection.assessments)
-        if (assessment->picked && assessment->room.borrower)
+        if (assessment->room.borrower && is_taken(&seeker->selection, assessment->gpu))
             *LIST_ADD(pool, borrowers) = assessment->room.borrower;
     record_refs staying = bell_evict(pool, &borrowers, clock_now_ms() + EVICTION_MS);
     if (staying.count == 0)
