@@ -244,7 +244,7 @@ def test_a_dry_run_explains_every_gpu_and_does_nothing(machine):
     assert result.returncode == 0
     plan = result.json()
     gpus = plan.pop("gpus")
-    assert plan.items() >= {"schema": 1, "fits": True, "cuda_visible_devices": "2"}.items()
+    assert plan.items() >= {"schema": 1, "fits": True, "visible_devices": "2"}.items()
     assert plan["picked"] == [2]
     assert [(gpu["index"], gpu["uuid"], gpu["picked"]) for gpu in gpus] == [
         (index, machine.sim.uuid(index), index == 2) for index in range(4)

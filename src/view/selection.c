@@ -188,7 +188,6 @@ json_t *selection_json(const struct request *request, const struct selection *se
     char *list = selection->outcome == OUTCOME_GRANTED ? pool_strdup(&pool, list_setting) : NULL;
     json_object_set_new(document, "variable", json_text(strsep(&list, "=")));
     json_object_set_new(document, "visible_devices", json_text(list));
-    json_object_set_new(document, "cuda_visible_devices", json_text(list));
     json_object_set_new(document, "gpus", gpus);
     return document;
 }
