@@ -1,5 +1,7 @@
 """`status`, `workers` and `place` look at every agent's machine."""
 
+import collections
+import json
 import signal
 
 import pytest
@@ -98,6 +100,25 @@ def test_share_takes_the_least_loaded_worker_of_all_nodes(fleet):
     assert fleet.place("--model", GGUF, "--memory", "40G")["action"] == "wait"
     answer = fleet.place("--model", GGUF, "--share")
     assert (answer["action"], answer["node"]) == ("use", "b")
+
+
+def test_a_shared_lease_is_offered_without_waiting_for_a_heartbeat(fleet):
+    fleet.add("a").serve(GGUF)
+    fleet.start()
+    fleet.wait_for_idle_workers(1)
+    board = fleet.client()
+    board.subscribe("$KV.gpuherd.*.a")
+    heard = collections.Counter()
+    for leases in range(1, 11):
+        assert fleet.place("--model", GGUF, "--share", *HOLD)["action"] == "use"
+        offered = 0
+        while offered < leases:
+            subject, _, body = board.receive()
+            heard[subject] += 1
+            for row in json.loads(body).get("models", {}).values():
+                offered = int(row.split(",")[2])
+    # A heartbeat is an offer and a node.
+    assert heard["$KV.gpuherd.offer.a"] >= heard["$KV.gpuherd.node.a"] + 3
 
 
 def test_spawn_goes_where_the_request_fits(fleet):

@@ -7,6 +7,7 @@
 #include "base/cleanup.h"
 #include "base/thread.h"
 #include "fleet/desk.h"
+#include "ledger/ledger.h"
 
 #define BEAT_MS 1000
 #define BEAT_SLACK_MS 50 /* a reading that is about to come need not be published twice */
@@ -21,8 +22,7 @@ struct link {
     struct desk desk;
     struct bus_server server;
     pthread_t thread;
-    int bell;
-    atomic_bool up, stopping;
+    atomic_bool up, stopping, has_reading;
 
     bool posted, warned_of_size;
     struct error complaint; /* the last that was logged */
@@ -31,8 +31,8 @@ struct link {
 static void rest(struct link *link, int ms)
 {
     eventfd_t rings = 0;
-    if (poll(&(struct pollfd){.fd = link->bell, .events = POLLIN}, 1, ms) > 0)
-        eventfd_read(link->bell, &rings);
+    if (poll(&(struct pollfd){.fd = link->desk.bell, .events = POLLIN}, 1, ms) > 0)
+        eventfd_read(link->desk.bell, &rings);
 }
 
 static int post(struct link *link, const char *prefix, const char *text, struct error *err)
@@ -69,6 +69,21 @@ static int publish(struct link *link, struct error *err)
     link->posted = true;
     int result = post(link, OFFER_KEY, offer, err);
     return result < 0 ? result : post(link, NODE_KEY, node, err);
+}
+
+/* The last reading, with the leases on workers that have been granted since. */
+static int renew_offer(struct link *link, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    AUTO_OBSERVATION struct observation *seen = observer_latest(link->desk.observer);
+    struct records records = seen->records, now;
+    if (seen->trouble || ledger_read(&pool, &now, err) < 0)
+        return 0; /* the next heartbeat deals with that */
+    records.worker_leases = now.worker_leases;
+    return post(
+        link, OFFER_KEY,
+        message_encode_offer(&pool, link->desk.self, &seen->snapshot, &records, &seen->workers),
+        err);
 }
 
 /* Only an agent that has the same name hears this. */
@@ -111,11 +126,17 @@ static int stay_connected(struct link *link, struct error *err)
     log_say("connected to %s as node %s", link->server_name, link->desk.self.node);
     link->complaint = (struct error){0};
     atomic_store(&link->up, true);
-    while (result == 0) {
-        rest(link, BEAT_MS + BEAT_SLACK_MS);
+    for (int64_t beat_ms = clock_now_ms(); result == 0;) {
+        int64_t due_ms = beat_ms + BEAT_MS + BEAT_SLACK_MS;
+        rest(link, clock_ms_until(due_ms));
         if (atomic_load(&link->stopping))
             return withdraw(link, err);
-        result = beat(link, err);
+        if (atomic_exchange(&link->has_reading, false) || clock_now_ms() >= due_ms) {
+            beat_ms = clock_now_ms();
+            result = beat(link, err);
+        }
+        if (result == 0 && link->posted && atomic_exchange(&link->desk.owes_offer, false))
+            result = renew_offer(link, err);
     }
     return result;
 }
@@ -153,11 +174,11 @@ int link_start(const struct target *target, struct identity self, struct observe
                                .instance = message_new_id(&link->pool),
                                .lock = PTHREAD_MUTEX_INITIALIZER};
     link->server = (struct bus_server){desk_answer, &link->desk};
-    link->bell = eventfd(0, EFD_CLOEXEC);
+    link->desk.bell = eventfd(0, EFD_CLOEXEC);
 
     const char *name = pool_printf(&link->pool, "gpuherd agent %s", self.node);
-    int result = link->bell < 0 ? error_set(err, errno, "cannot make an eventfd")
-                                : bus_open(target, name, &link->bus, err);
+    int result = link->desk.bell < 0 ? error_set(err, errno, "cannot make an eventfd")
+                                     : bus_open(target, name, &link->bus, err);
     if (result == 0 && (result = -thread_start(&link->thread, keep_linked, link)) != 0)
         result = error_set(err, result, "cannot start a thread for the fleet");
     if (result == 0) {
@@ -165,7 +186,7 @@ int link_start(const struct target *target, struct identity self, struct observe
         return 0;
     }
     bus_close(&link->bus);
-    close_fd(&link->bell);
+    close_fd(&link->desk.bell);
     pool_clear(&link->pool);
     free(link);
     return result;
@@ -173,7 +194,8 @@ int link_start(const struct target *target, struct identity self, struct observe
 
 void link_nudge(struct link *link)
 {
-    eventfd_write(link->bell, 1);
+    atomic_store(&link->has_reading, true);
+    eventfd_write(link->desk.bell, 1);
 }
 
 bool link_is_up(struct link *link)

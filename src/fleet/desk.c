@@ -1,5 +1,7 @@
 #include "fleet/desk.h"
 
+#include <sys/eventfd.h>
+
 #include "base/text.h"
 #include "fleet/grant.h"
 
@@ -11,6 +13,11 @@ static const char *place(struct desk *desk, struct pool *pool, const char *id,
     AUTO_OBSERVATION struct observation *seen = observer_latest(desk->observer);
     if (observer_grant(desk->observer, seen, request, id, pool, &placement, &err) < 0)
         return message_encode_outcome(pool, err.text);
+    /* A shared worker refuses nobody, so only a new offer sends the next asker elsewhere. */
+    if (request->share && placement.action == PLACE_USE && placement.lease) {
+        atomic_store(&desk->owes_offer, true);
+        eventfd_write(desk->bell, 1);
+    }
     placement.node = desk->self.node;
     placement.address = desk->self.address;
     return message_encode_answer(pool, &placement);

@@ -11,7 +11,8 @@ struct desk {
     struct identity self;
     struct observer *observer;
     const char *instance; /* an ID of this process, which it greets its own name with */
-    atomic_bool owes_greeting;
+    atomic_bool owes_greeting, owes_offer;
+    int bell; /* an eventfd, rung when an offer is owed */
 
     pthread_mutex_t lock; /* a lost connection's last message may meet the next one's first */
     struct skips skips;
