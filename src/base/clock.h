@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errno.h>
 #include <limits.h>
 #include <stdint.h>
 #include <time.h>
@@ -42,4 +43,17 @@ static inline int clock_ms_until(int64_t deadline_ms)
 static inline struct timespec clock_timespec(int64_t ms)
 {
     return (struct timespec){.tv_sec = ms / 1000, .tv_nsec = ms % 1000 * 1000000};
+}
+
+/* For calls that take a deadline on a clock of their choosing. */
+static inline struct timespec clock_after(clockid_t clock, int64_t timeout_ms)
+{
+    return clock_timespec(clock_read_us(clock) / 1000 + 1 + MIN(timeout_ms, INT_MAX));
+}
+
+static inline void clock_sleep_until(int64_t time_ms)
+{
+    struct timespec time = clock_timespec(time_ms);
+    while (clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &time, NULL) == EINTR)
+        continue;
 }

@@ -77,15 +77,10 @@ int deadline_start(void *state, void (*release)(void *state), struct deadline_wo
     return result;
 }
 
-static struct timespec time_after(clockid_t clock, int64_t timeout_ms)
-{
-    return clock_timespec(clock_read_us(clock) / 1000 + 1 + MIN(timeout_ms, INT_MAX));
-}
-
 /* Gives whether the thread is idle, which it then stays until it is called. */
 static bool await_idle(struct deadline_worker *worker, int64_t timeout_ms)
 {
-    struct timespec deadline = time_after(CLOCK_MONOTONIC, timeout_ms);
+    struct timespec deadline = clock_after(CLOCK_MONOTONIC, timeout_ms);
     pthread_mutex_lock(&worker->lock);
     for (bool in_time = timeout_ms > 0; in_time && worker->call;)
         in_time = pthread_cond_timedwait(&worker->changed, &worker->lock, &deadline) == 0;
@@ -125,10 +120,10 @@ struct deadline_exit deadline_dismiss(struct deadline_worker *worker)
 
 void deadline_see_out(struct deadline_exit leaving, int64_t timeout_ms)
 {
-    /* Before glibc 2.31, a join can be timed only by the wall clock. */
-    struct timespec deadline = time_after(CLOCK_REALTIME, timeout_ms);
-    if (leaving.stuck || pthread_timedjoin_np(leaving.thread, NULL, &deadline) != 0)
+    if (leaving.stuck)
         pthread_detach(leaving.thread);
+    else
+        thread_join_within(leaving.thread, timeout_ms);
 }
 
 void deadline_stop(struct deadline_worker *worker, int64_t timeout_ms)

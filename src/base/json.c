@@ -66,8 +66,7 @@ char *json_line(const json_t *document)
 
 const char *json_get_text(struct pool *pool, const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? pool_strdup(pool, text) : NULL;
+    return pool_strdup_or_null(pool, json_string_value(json_object_get(object, key)));
 }
 
 struct reading json_get_reading(const json_t *object, const char *key)

@@ -41,6 +41,16 @@ char *strings_join(struct pool *pool, const string_list *list, const char *separ
     return joined;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void strings_sort(string_list *list)
+{
+    LIST_SORT(*list, compare_names);
+}
+
 string_list strings_split(struct pool *pool, const char *text, const char *separators)
 {
     string_list pieces = {0};

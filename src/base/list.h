@@ -37,6 +37,9 @@ void strings_add(struct pool *pool, string_list *list, const char *text);
 bool strings_contain(const string_list *list, const char *text);
 NEVER_NULL char *strings_join(struct pool *pool, const string_list *list, const char *separator);
 
+/* As people count: gpu2, then gpu10. */
+void strings_sort(string_list *list);
+
 /* The pieces between any of the separators, trimmed of white space. Empty pieces are kept. */
 string_list strings_split(struct pool *pool, const char *text, const char *separators);
 

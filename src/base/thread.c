@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <signal.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 
 /* Vendor libraries have deep frames, and pages that are never touched cost nothing. */
@@ -28,4 +29,12 @@ int thread_start(pthread_t *thread, void *(*function)(void *), void *argument)
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
     return -code;
+}
+
+void thread_join_within(pthread_t thread, int64_t timeout_ms)
+{
+    /* Before glibc 2.31, a join can be timed only by the wall clock. */
+    struct timespec deadline = clock_after(CLOCK_REALTIME, timeout_ms);
+    if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+        pthread_detach(thread);
 }

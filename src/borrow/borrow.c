@@ -152,12 +152,10 @@ static int open_outlets(struct setup *setup, struct error *err)
 
 static int take_signals(struct borrower *borrower, struct error *err)
 {
-    static const int heard[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGCHLD};
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (size_t i = 0; i < ARRAY_SIZE(heard); i++)
-        if (heard[i] != SIGHUP || !program_ignores(SIGHUP)) /* as under nohup */
-            sigaddset(&signals, heard[i]);
+    sigset_t signals = program_stop_signals();
+    sigaddset(&signals, SIGQUIT);
+    sigaddset(&signals, SIGTSTP);
+    sigaddset(&signals, SIGCHLD);
     borrower->signals = signalfd(-1, &signals, SFD_CLOEXEC);
     if (borrower->signals < 0)
         return error_set(err, errno, "cannot wait for signals");

@@ -68,11 +68,8 @@ int journal_start(struct journal *journal, struct error *err)
 void journal_finish(struct journal *journal)
 {
     shutdown(journal->queue[1], SHUT_WR);
-    struct timespec deadline = clock_timespec(clock_wall_ms() + LOG_PATIENCE_MS);
-    bool written = pthread_timedjoin_np(journal->writer, NULL, &deadline) == 0;
+    thread_join_within(journal->writer, LOG_PATIENCE_MS);
     ntfy_close(journal->ntfy, NTFY_PATIENCE_MS);
-    if (!written)
-        pthread_detach(journal->writer);
 }
 
 /* With some hundred messages unwritten, the queue is full and drops the rest. */

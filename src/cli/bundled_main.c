@@ -4,12 +4,11 @@
  * variables.
  */
 #include <libgen.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/macros.h"
-#include "base/pool.h"
+#include "sys/program.h"
 
 __attribute__((constructor)) static void use_system_authorities(void)
 {
@@ -31,7 +30,7 @@ __attribute__((constructor)) static void use_system_authorities(void)
 __attribute__((constructor)) static void use_bundled_terminals(void)
 {
     AUTO_POOL struct pool pool = {0};
-    char self[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", self, sizeof self - 1) > 0)
+    char *self = program_own_path(&pool);
+    if (self)
         setenv("TERMINFO", pool_printf(&pool, "%s/../../share/gpuherd/terminfo", dirname(self)), 1);
 }

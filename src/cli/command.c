@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -44,6 +45,14 @@ const char *command_suggest(const char *typed)
     for (const struct command *const *command = commands; *command; command++)
         strings_add(&pool, &names, (*command)->name);
     return suggest(typed, &names);
+}
+
+const char *command_variable_prefix(struct pool *pool, const struct command *command)
+{
+    char *prefix = pool_printf(pool, "gpuherd_%s_", command->name);
+    for (char *letter = prefix; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    return prefix;
 }
 
 int command_fail(const struct command *command, const struct error *err)

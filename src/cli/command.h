@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/pool.h"
 
 enum option_type {
     OPTION_SWITCH,
@@ -67,6 +68,9 @@ const struct command *command_find(const char *name);
 
 /* The command that was probably meant by a name that is none, or NULL. */
 const char *command_suggest(const char *typed);
+
+/* "GPUHERD_RUN_": how the variables for its options start. */
+const char *command_variable_prefix(struct pool *pool, const struct command *command);
 
 /* Prints the error, and returns the command's exit code for a failure or for bad usage. */
 int command_fail(const struct command *command, const struct error *err);

@@ -56,12 +56,7 @@ static int connect_to_fleet(const struct args *args, struct bus **bus, struct er
     return result < 0 ? result : bus_connect(*bus, err);
 }
 
-static int compare_names(const void *left, const void *right)
-{
-    return strverscmp(*(const char *const *)left, *(const char *const *)right);
-}
-
-/* Gathers one part of every node's heartbeat, in the order of their names: gpu2, then gpu10. */
+/* Gathers one part of every node's heartbeat, in the order of their names. */
 static int gather(const struct args *args, const char *part, json_t *array, struct error *err)
 {
     AUTO_BUS struct bus *bus = NULL;
@@ -75,7 +70,7 @@ static int gather(const struct args *args, const char *part, json_t *array, stru
     string_list names = {0};
     for (void *at = json_object_iter(board); at; at = json_object_iter_next(board, at))
         strings_add(args->pool, &names, json_object_iter_key(at));
-    LIST_SORT(names, compare_names);
+    strings_sort(&names);
     FOR_EACH(name, names) {
         json_t *member = json_object_get(json_object_get(board, *name), part);
         if (json_is_array(member))

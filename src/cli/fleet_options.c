@@ -1,7 +1,5 @@
 #include "cli/fleet_options.h"
 
-#include <ctype.h>
-
 #include "cli/hand_over.h"
 #include "policy/secret.h"
 
@@ -23,13 +21,10 @@ const struct option_spec cgroup_options[] = {
 
 static int refuse_secret(const struct args *args, struct error *err)
 {
-    char *command = pool_strdup(args->pool, args->command->name);
-    for (char *letter = command; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
     return error_say(err, EINVAL,
                      "--fleet: every user can read a command line, so put a URL with a password "
-                     "or token in GPUHERD_%s_FLEET or in the config file",
-                     command);
+                     "or token in %sFLEET or in the config file",
+                     command_variable_prefix(args->pool, args->command));
 }
 
 int fleet_target_from_args(const struct args *args, struct target *out, struct error *err)

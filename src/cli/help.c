@@ -1,6 +1,5 @@
 #include "cli/help.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -51,14 +50,11 @@ void help_print_command(const struct args *args)
     FOR_EACH(setting, args->settings)
         print_option(args->pool, setting->spec);
 
-    char *capitals = pool_strdup(args->pool, command->name);
-    for (char *letter = capitals; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
     putchar('\n');
     print_wrapped(
         pool_printf(args->pool,
-                    "Options can also be set as GPUHERD_%s_<OPTION>, or under [%s] in "
+                    "Options can also be set as %s<OPTION>, or under [%s] in "
                     "~/.config/gpuherd/config.ini. --no-<option> brings back the default.",
-                    capitals, command->name),
+                    command_variable_prefix(args->pool, command), command->name),
         0);
 }

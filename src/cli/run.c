@@ -76,10 +76,9 @@ static bool wants_tracking(const struct args *args)
 /* Finds this very program, and sees that `track` will accept its settings. */
 static int find_tracker(struct pool *pool, const char **path, struct error *err)
 {
-    char *self = pool_alloc(pool, PATH_MAX, 1);
-    if (readlink("/proc/self/exe", self, PATH_MAX - 1) < 0)
+    *path = program_own_path(pool);
+    if (!*path)
         return error_set(err, errno, "cannot find the tracker: cannot read /proc/self/exe");
-    *path = self;
     struct args settings = args_create(pool, &track_command);
     return config_read(&settings, err);
 }

@@ -8,6 +8,7 @@
 
 #include "fleet/agent_link.h"
 #include "fleet/listen.h"
+#include "sys/program.h"
 
 #define SLOWEST_IN_FLEET_MS 2000
 
@@ -49,14 +50,7 @@ static void on_signal(evutil_socket_t signals, short what, void *loop)
 /* Before any thread starts, so that none of them is interrupted. */
 static int catch_signals(void)
 {
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    if (signal(SIGHUP, SIG_DFL) == SIG_IGN) /* nohup */
-        signal(SIGHUP, SIG_IGN);
-    else
-        sigaddset(&stops, SIGHUP);
+    sigset_t stops = program_stop_signals();
     signal(SIGPIPE, SIG_IGN);
     pthread_sigmask(SIG_BLOCK, &stops, NULL);
     return signalfd(-1, &stops, SFD_CLOEXEC);

@@ -207,6 +207,5 @@ void link_stop(struct link *link)
 {
     atomic_store(&link->stopping, true);
     link_nudge(link);
-    struct timespec limit = clock_timespec(clock_wall_ms() + FAREWELL_MS);
-    pthread_timedjoin_np(link->thread, NULL, &limit);
+    thread_join_within(link->thread, FAREWELL_MS);
 }

@@ -96,13 +96,6 @@ static void announce(struct observer *observer, struct observation *seen, int64_
         log_say("this machine can be read again");
 }
 
-static void sleep_until(int64_t time_ms)
-{
-    struct timespec time = clock_timespec(time_ms);
-    while (clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &time, NULL) == EINTR) {
-    }
-}
-
 /* Rates take two readings, and without them a busy worker could pass for an idle one. */
 static void warm_up(struct observer *observer)
 {
@@ -110,14 +103,14 @@ static void warm_up(struct observer *observer)
     if (first->snapshot.note)
         log_say("%s", first->snapshot.note);
     if (first->workers.count > 0)
-        sleep_until(clock_now_ms() + RATE_SPAN_MS);
+        clock_sleep_until(clock_now_ms() + RATE_SPAN_MS);
 }
 
 static void *keep_observing(void *state)
 {
     struct observer *observer = state;
     warm_up(observer);
-    for (int64_t due_ms = clock_now_ms();; sleep_until(due_ms)) {
+    for (int64_t due_ms = clock_now_ms();; clock_sleep_until(due_ms)) {
         struct observation *seen = observe(observer);
         int64_t interval_ms = observer->plan.interval_ms;
         if (seen->trouble)
@@ -180,7 +173,7 @@ int observer_grant(struct observer *observer, const struct observation *seen,
 {
     if (seen->trouble)
         return error_say(err, EAGAIN, "%s", seen->trouble);
-    struct timespec limit = clock_timespec(clock_wall_ms() + OVERDUE_MS);
+    struct timespec limit = clock_after(CLOCK_REALTIME, OVERDUE_MS);
     if (pthread_mutex_timedlock(&observer->driver_lock, &limit) != 0)
         return error_say(err, ETIMEDOUT, "the GPU driver is slow to answer and may be hung");
     int result = grant_place(observer->driver, &seen->workers, request, id, pool, out, err);

@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "sys/children.h"
 #include "sys/file.h"
-#include "sys/proc.h"
 
 /* Listing the GPUs opens each of them, and leaves page tables there. */
 #define GLANCE_BYTES (16 * MIB)
@@ -104,19 +104,10 @@ static void remember(struct amd_clients *clients, const struct amd_client *clien
     *LIST_ADD(&clients->pool, clients->known) = *client;
 }
 
-static DIR *open_folder(const char *path)
-{
-    AUTO_CLOSE int fd = openat(proc_root(), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-    if (dir)
-        take_fd(&fd);
-    return dir;
-}
-
 static void search_process(struct amd_clients *clients, const amd_cards *cards, pid_t pid)
 {
     AUTO_POOL struct pool pool = {0};
-    AUTO_CLOSEDIR DIR *fds = open_folder(pool_printf(&pool, "%d/fd", pid));
+    AUTO_CLOSEDIR DIR *fds = file_list_at(proc_root(), pool_printf(&pool, "%d/fd", pid));
     LIST_OF(struct amd_client) found = {0};
     bool uses_rocm = false;
     for (const struct dirent *entry; fds && (entry = readdir(fds));) {
@@ -138,11 +129,10 @@ static void search_process(struct amd_clients *clients, const amd_cards *cards, 
 
 void amd_clients_search(struct amd_clients *clients, const amd_cards *cards)
 {
-    AUTO_CLOSEDIR DIR *processes = open_folder(".");
-    int64_t pid = 0;
-    for (const struct dirent *entry; processes && (entry = readdir(processes));)
-        if (text_to_integer(entry->d_name, 1, INT32_MAX, &pid))
-            search_process(clients, cards, (pid_t)pid);
+    AUTO_POOL struct pool pool = {0};
+    pid_list pids = proc_list_pids(&pool, proc_root());
+    FOR_EACH(pid, pids)
+        search_process(clients, cards, *pid);
 }
 
 static struct gpu_process *find_process(struct gpu *gpu, pid_t pid)

@@ -1,9 +1,11 @@
 #include "gpu/amd_kfd.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "sys/children.h"
 #include "sys/file.h"
 
 typedef LIST_OF(uint64_t) id_list;
@@ -45,9 +47,7 @@ static void add_process(const amd_cards *cards, const char *parent, pid_t pid, s
 void amd_kfd_list(const amd_cards *cards, struct pool *pool, struct gpu *gpus)
 {
     const char *folder = sysroot_path(pool, KFD_FOLDER "/proc");
-    AUTO_CLOSEDIR DIR *processes = opendir(folder);
-    int64_t pid = 0;
-    for (const struct dirent *entry; processes && (entry = readdir(processes));)
-        if (text_to_integer(entry->d_name, 1, INT32_MAX, &pid))
-            add_process(cards, folder, (pid_t)pid, pool, gpus);
+    pid_list pids = proc_list_numbers(pool, AT_FDCWD, folder);
+    FOR_EACH(pid, pids)
+        add_process(cards, folder, *pid, pool, gpus);
 }

@@ -84,7 +84,7 @@ const char *codec_encode(struct pool *pool, const struct record *record,
     if (record->note)
         json_object_set_new(root, "note", json_text(record->note));
 
-    AUTO_FREE char *text = must_have(json_dumps(root, JSON_COMPACT | JSON_ENSURE_ASCII));
+    AUTO_FREE char *text = json_line(root);
     return pool_printf(pool, "%s\n", text);
 }
 

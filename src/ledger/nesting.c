@@ -3,9 +3,7 @@
 #include <unistd.h>
 
 #include "policy/lineage.h"
-#include "sys/proc.h"
-
-#define ANCESTOR_LIMIT 256
+#include "sys/ancestry.h"
 
 #define CLAIM_VARIABLE "GPUHERD_CLAIM"
 #define OUTER_CLAIMS_VARIABLE "GPUHERD_OUTER_CLAIMS"
@@ -17,11 +15,9 @@ static const char *reservation_above(const record_list *claims)
         if (claim->purpose != CLAIM_FOR_RESERVATION || !claim->pid || claim->foreign ||
             claim->uid != geteuid())
             continue;
-        struct proc_stat stat = {.parent = getpid()};
-        for (int steps = 0;
-             steps < ANCESTOR_LIMIT && proc_read_stat(proc_own_root(), stat.parent, &stat) == 0;
-             steps++)
-            if (stat.pid == claim->pid)
+        struct ancestry walk = {.root = proc_own_root(), .next = getpid()};
+        while (ancestry_step(&walk))
+            if (walk.stat.pid == claim->pid)
                 return claim->id;
     }
     return NULL;

@@ -3,8 +3,7 @@
 
 #include "types/record.h"
 
-/* The ancestors of whatever this process claims; `by_descent` counts a reservation for a process
- * above it. */
+/* The ancestors of what this process claims. `by_descent` counts a reservation for a forebear. */
 string_list nesting_inherited(struct pool *pool, const record_list *claims, bool by_descent);
 
 /* Puts what this process starts from now on beneath the claim. */

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "net/http_helper.h"
 #include "sys/lines.h"
+#include "sys/program.h"
 
 struct ntfy {
     pid_t helper;
@@ -87,11 +88,7 @@ static int resolve_target(const struct ntfy_target *target, struct target_packet
 /* It starts with the signals blocked that stop its caller, whose last message it must send. */
 static int spawn_helper(char *const argv[], int socket, pid_t *pid)
 {
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGHUP);
-    sigaddset(&blocked, SIGINT);
-    sigaddset(&blocked, SIGTERM);
+    sigset_t blocked = program_stop_signals();
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &blocked);

@@ -1,6 +1,6 @@
 #include "node/attribute.h"
 
-#include "node/ancestry.h"
+#include "sys/ancestry.h"
 
 /* `run` execs, so one process can hold several claims: nested ones, or ones on other GPUs. */
 static size_t closeness(const struct record *claim, const struct gpu *gpu)
@@ -22,7 +22,7 @@ static const struct record *claim_held_by(const struct proc_stat *holder, const 
 
 static const struct record *claim_above(pid_t pid, const struct gpu *gpu, const record_list *claims)
 {
-    for (struct ancestry walk = {.next = pid}; ancestry_step(&walk);) {
+    for (struct ancestry walk = {.root = proc_root(), .next = pid}; ancestry_step(&walk);) {
         const struct record *claim = claim_held_by(&walk.stat, gpu, claims);
         if (claim)
             return claim;

@@ -59,8 +59,7 @@ static void check_location(struct findings *findings, const char *path)
                 pool_printf(pool, "it is on %s, where other machines' jobs would sweep its records",
                             own.filesystem),
                 "name a local folder in GPUHERD_STATE_DIR, or unset that");
-    /* Where hidepid hides PID 1, a /tmp that is part of another folder is all the evidence there
-     * is. */
+    /* Where hidepid hides PID 1, the only evidence is a /tmp that is part of another folder. */
     bool is_private = inits.identity ? own.identity && !text_equal(own.identity, inits.identity)
                                      : own.mount_root && strstr(own.mount_root, "tmp") &&
                                            text_after(path, "/tmp/");

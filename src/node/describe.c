@@ -1,9 +1,9 @@
 #include "node/describe.h"
 
 #include "base/text.h"
-#include "node/ancestry.h"
 #include "policy/command.h"
 #include "policy/model.h"
+#include "sys/ancestry.h"
 #include "sys/user.h"
 
 /* A process retitles itself, if at all, mostly when it is young. */
@@ -35,7 +35,7 @@ const char *describe_user(struct describer *describer, struct pool *pool, uid_t 
 /* The process that holds the GPU is often a retitled child of the one that names the model. */
 static const char *find_model(struct pool *pool, pid_t pid)
 {
-    for (struct ancestry walk = {.next = pid}; ancestry_step(&walk);) {
+    for (struct ancestry walk = {.root = proc_root(), .next = pid}; ancestry_step(&walk);) {
         AUTO_POOL struct pool scratch = {0};
         string_list argv = proc_read_words(&scratch, proc_root(), walk.stat.pid, "cmdline");
         if (!model_is_server(&argv))

@@ -41,8 +41,7 @@ static void *serve(void *argument)
         int64_t began_ms = clock_now_ms();
         frame_free(atomic_exchange(&feed->newest, read_frame(feed->driver)));
         eventfd_write(feed->bell, 1);
-        struct timespec next = clock_timespec(began_ms + MIN(feed->interval_ms, INT_MAX));
-        clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &next, NULL);
+        clock_sleep_until(began_ms + MIN(feed->interval_ms, INT_MAX));
     }
     return NULL;
 }

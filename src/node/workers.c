@@ -194,7 +194,7 @@ static pid_list list_living(struct pool *pool, const struct tree *tree, const pi
         if (tree_counts(tree, member))
             *LIST_ADD(pool, living) = member->stat.pid;
     FOR_EACH(pid, *pids)
-        if (!tree->first && getpgid(*pid) >= 0)
+        if (!tree->first && proc_exists(*pid))
             *LIST_ADD(pool, living) = *pid;
     return living;
 }
@@ -305,8 +305,7 @@ int workers_measure(struct gpu_driver *driver, const char *cgroup, struct pool *
         result = read_all(meter, driver, pool, snapshot, records, out, err);
     if (result == 0 && out->count > 0) {
         worker_list earlier = *out;
-        struct timespec pause = clock_timespec(MEASURE_MS);
-        nanosleep(&pause, NULL);
+        clock_sleep_until(clock_now_ms() + MEASURE_MS);
         result = read_all(meter, driver, pool, snapshot, records, out, err);
         keep_earlier_use(&earlier, out);
     }

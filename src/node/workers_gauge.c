@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "node/ancestry.h"
 #include "node/workers_root.h"
 #include "policy/command.h"
+#include "sys/ancestry.h"
 #include "sys/user.h"
 
 /* Timers and health checks keep an idle server far below this, and any real work is far above. */
@@ -118,7 +118,8 @@ void gauge_identify(struct gauge *gauge, pid_t pid, const pid_list *servers)
     gauge->identity.user = user_name(&gauge->pool, uid);
     gauge->identity.start_ticks = stat.start_ticks;
     pid_t server = identify_server(gauge, servers);
-    for (struct ancestry walk = {.next = server ? server : pid}; ancestry_step(&walk);)
+    for (struct ancestry walk = {.root = proc_root(), .next = server ? server : pid};
+         ancestry_step(&walk);)
         *LIST_ADD(&gauge->pool, gauge->ancestry) = walk.stat;
 }
 

@@ -1,8 +1,8 @@
 #include "node/workers_root.h"
 
 #include "base/text.h"
-#include "node/ancestry.h"
 #include "policy/role.h"
+#include "sys/ancestry.h"
 
 struct forebear {
     pid_t pid;
@@ -16,7 +16,7 @@ typedef LIST_OF(struct forebear) forebears;
 static forebears read_line(struct pool *pool, pid_t pid)
 {
     forebears line = {0};
-    for (struct ancestry walk = {.next = pid}; ancestry_step(&walk);) {
+    for (struct ancestry walk = {.root = proc_root(), .next = pid}; ancestry_step(&walk);) {
         string_list argv = proc_read_words(pool, proc_root(), walk.stat.pid, "cmdline");
         enum role role = role_of(&argv);
         if (proc_has_ended(&walk.stat) || (role == ROLE_HOST && line.count > 0))

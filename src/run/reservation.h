@@ -8,6 +8,5 @@ int reservation_bind(struct pool *pool, struct wish *wish, pid_t pid, struct err
 
 void reservation_print(struct seeker *seeker, bool json);
 
-/* Ends the caller's reservation or lease with this ID, or with NULL all their reservations. Counts
- * them. */
+/* Ends the reservation or lease with this ID, or with NULL all the caller's. Gives how many. */
 int reservation_release(const char *id, struct error *err);

@@ -16,21 +16,15 @@ int cgroup_open(int dir, const char *path)
     return fd < 0 ? -errno : fd;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strverscmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static string_list list_folders(struct pool *pool, int dir, const char *path)
 {
     string_list names = {0};
-    int fd = cgroup_open(dir, path);
-    AUTO_CLOSEDIR DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    AUTO_CLOSEDIR DIR *listing = file_list_at(dir, path);
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         if (entry->d_type == DT_DIR && !text_equal(entry->d_name, ".") &&
             !text_equal(entry->d_name, ".."))
             strings_add(pool, &names, pool_strdup(pool, entry->d_name));
-    LIST_SORT(names, compare_names);
+    strings_sort(&names);
     return names;
 }
 

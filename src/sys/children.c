@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "sys/file.h"
 
 #define LIST_PAGE 4096
 #define LONGEST_ENTRY 16
@@ -42,10 +43,10 @@ void children_reread(struct pool *pool, int fd, pid_list *out)
     } while (length > LIST_PAGE - LONGEST_ENTRY);
 }
 
-static pid_list list_numbers(struct pool *pool, int fd)
+pid_list proc_list_numbers(struct pool *pool, int dir, const char *path)
 {
     pid_list numbers = {0};
-    AUTO_CLOSEDIR DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    AUTO_CLOSEDIR DIR *listing = file_list_at(dir, path);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         int64_t number = 0;
         if (text_to_integer(entry->d_name, 1, INT32_MAX, &number))
@@ -59,7 +60,7 @@ void children_read(struct pool *pool, int root, const struct proc_stat *parent, 
     AUTO_POOL struct pool scratch = {0};
     pid_list threads = {0};
     if (parent->threads > 1)
-        threads = list_numbers(&scratch, proc_open(root, parent->pid, "task"));
+        threads = proc_list_numbers(&scratch, root, pool_printf(&scratch, "%d/task", parent->pid));
     else
         *LIST_ADD(&scratch, threads) = parent->pid;
     FOR_EACH(thread, threads) {
@@ -71,7 +72,7 @@ void children_read(struct pool *pool, int root, const struct proc_stat *parent, 
 
 pid_list proc_list_pids(struct pool *pool, int root)
 {
-    return list_numbers(pool, openat(root, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    return proc_list_numbers(pool, root, ".");
 }
 
 static int compare_ages(const void *left, const void *right)

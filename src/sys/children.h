@@ -19,6 +19,8 @@ void children_reread(struct pool *pool, int fd, pid_list *out);
 /* Appends the children of every thread: each has its own. */
 void children_read(struct pool *pool, int root, const struct proc_stat *parent, pid_list *out);
 
+/* The entries of a folder that are named like PIDs. */
+pid_list proc_list_numbers(struct pool *pool, int dir, const char *path);
 pid_list proc_list_pids(struct pool *pool, int root);
 
 typedef LIST_OF(struct proc_stat) stat_list;

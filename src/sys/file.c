@@ -52,6 +52,15 @@ char *file_load(struct pool *pool, int dir, const char *path, size_t limit, size
     return text;
 }
 
+DIR *file_list_at(int dir, const char *path)
+{
+    AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (listing)
+        take_fd(&fd);
+    return listing;
+}
+
 bool file_find_number(const char *text, const char *key, uint64_t *out)
 {
     for (const char *line = text; *line;) {

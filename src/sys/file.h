@@ -1,6 +1,7 @@
 /* Reading the kernel's small files. Failures are a negative errno; most of them are routine. */
 #pragma once
 
+#include <dirent.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,6 +18,9 @@ ssize_t file_reread(int fd, char *buffer, size_t size);
 
 /* The file's first `limit` bytes, ended with a NUL; or NULL and errno. `length` may be NULL. */
 char *file_load(struct pool *pool, int dir, const char *path, size_t limit, size_t *length);
+
+/* NULL and errno on failure. */
+DIR *file_list_at(int dir, const char *path);
 
 /* The number on the line that starts with `key`, as in /proc/meminfo or cpu.stat. */
 bool file_find_number(const char *text, const char *key, uint64_t *out);

@@ -1,7 +1,6 @@
 #include "sys/helper.h"
 
 #include <libgen.h>
-#include <limits.h>
 #include <unistd.h>
 
 #include "sys/program.h"
@@ -11,9 +10,8 @@ int helper_find(struct pool *pool, const char *name, const char *library, const 
 {
     static const char *const places[] = {"", "../libexec/gpuherd/"};
 
-    /* Not realpath, which fails once an upgrade has replaced the running program. */
-    char self[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
+    char *self = program_own_path(pool);
+    if (!self)
         return error_set(err, errno, "cannot find %s: cannot read /proc/self/exe", name);
     const char *folder = dirname(self);
     for (size_t i = 0; i < ARRAY_SIZE(places); i++) {

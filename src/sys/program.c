@@ -1,6 +1,6 @@
 #include "sys/program.h"
 
-#include <signal.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -71,6 +71,23 @@ bool program_ignores(int signal)
 {
     struct sigaction action;
     return sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+sigset_t program_stop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    if (!program_ignores(SIGHUP))
+        sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+char *program_own_path(struct pool *pool)
+{
+    char *path = pool_alloc(pool, PATH_MAX, 1);
+    return readlink("/proc/self/exe", path, PATH_MAX - 1) < 0 ? NULL : path;
 }
 
 void program_change_environment(const string_list *changes)

@@ -1,6 +1,8 @@
 /* Finding and starting the user's command, with the exit codes of env(1). */
 #pragma once
 
+#include <signal.h>
+
 #include "base/error.h"
 #include "base/list.h"
 
@@ -30,6 +32,13 @@ int program_status_code(int wait_status);
 
 /* Whether this process was started with the signal ignored, as nohup does with SIGHUP. */
 bool program_ignores(int signal);
+
+/* SIGINT, SIGTERM, and SIGHUP unless that is ignored. */
+sigset_t program_stop_signals(void);
+
+/* Where the running program is; or was, before an upgrade replaced it. NULL and errno on failure.
+ */
+char *program_own_path(struct pool *pool);
 
 /* Sets each "NAME=value" and unsets each "NAME". */
 void program_change_environment(const string_list *changes);

@@ -173,7 +173,7 @@ int tree_attach(struct tree *tree, pid_t pid, struct error *err)
         tree->left_out = getpid(); /* the target may be the shell that started the tracker */
     tree_add(tree, pid);
     walk(tree);
-    if (tree->root_ended && getpgid(pid) >= 0 && !tree->first)
+    if (tree->root_ended && proc_exists(pid) && !tree->first)
         return error_say(err, EACCES, "process %d is hidden from you, as by hidepid", pid);
     if (tree->root_ended)
         return error_say(err, ESRCH, "no process has PID %d: it may have ended already", pid);

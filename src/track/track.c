@@ -73,12 +73,7 @@ int track_wrapped(const struct sampling *settings, int output_fd, char *const ar
 
 static int catch_interruptions(void)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    if (!program_ignores(SIGHUP))
-        sigaddset(&signals, SIGHUP);
+    sigset_t signals = program_stop_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     return signalfd(-1, &signals, SFD_CLOEXEC);
 }

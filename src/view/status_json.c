@@ -1,6 +1,6 @@
 #include "view/status.h"
 
-#include "base/units.h"
+#include "view/figure.h"
 
 static const char *const state_names[] = {
     [GPU_IDLE] = "idle",
@@ -29,7 +29,7 @@ static void set(json_t *object, const char *key, json_t *value)
 /* Rounded down, so that what is shown as available can be asked for. */
 static json_t *mib(struct reading bytes)
 {
-    return bytes.known ? json_integer((json_int_t)(bytes.value / MIB)) : json_null();
+    return json_whole(in_whole_mib(bytes));
 }
 
 static json_t *seconds(int64_t ms)
