@@ -1,15 +1,17 @@
-/* The kernel's files: procfs, mountinfo, fdinfo and a cgroup's. The input stands for each. */
+/* The machine's files: procfs, sysfs, a cgroup's and slurm.conf. The input stands for each. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "borrow/slurm_node.h"
 #include "fuzz.h"
 #include "gpu/amd_clients.h"
 #include "sys/cgroup.h"
 #include "sys/counters.h"
 #include "sys/file.h"
 #include "sys/mounts.h"
+#include "sys/pci.h"
 #include "sys/proc.h"
 
 static void make_link(const char *target, const char *name)
@@ -23,8 +25,19 @@ static void make_link(const char *target, const char *name)
 static void make_sysroot(const char *input_file)
 {
     static const char *const files[] = {
-        "/proc/1/fdinfo/3", "/proc/1/status",  "/proc/1/cmdline",      "/proc/1/task/1/children",
-        "/cgroup/cpu.stat", "/cgroup/io.stat", "/cgroup/cgroup.procs", "/cgroup/memory.current",
+        "/proc/1/fdinfo/3",
+        "/proc/1/status",
+        "/proc/1/cmdline",
+        "/proc/1/task/1/children",
+        "/cgroup/cpu.stat",
+        "/cgroup/io.stat",
+        "/cgroup/cgroup.procs",
+        "/cgroup/memory.current",
+        "/etc/slurm/slurm.conf",
+        "/etc/slurm/cgroup.conf",
+        "/run/slurmd.pid",
+        "/sys/bus/pci/devices/card/local_cpulist",
+        "/sys/bus/pci/devices/card/numa_node",
     };
     char folder[] = "sysroot-XXXXXX";
     REQUIRE(mkdtemp(folder) && setenv("GPUHERD_SYSROOT", folder, 1) == 0);
@@ -88,6 +101,21 @@ static void check_fdinfo(struct pool *pool)
     pool_clear(&clients.pool);
 }
 
+static void check_pci(struct pool *pool)
+{
+    size_t size = CPU_ALLOC_SIZE(64);
+    pci_add_local_cpus("card", pool_alloc(pool, 1, size), size);
+    REQUIRE(pci_numa_node("card").value >= 0);
+}
+
+/* With the folder of job cgroups in sight, only a setting can be the reason to refuse. */
+static void check_slurm(void)
+{
+    struct error err;
+    int result = slurm_node_check(true, &err);
+    REQUIRE(result == 0 || (result == -ENOTSUP && strstr(err.text, "ProctrackType=")));
+}
+
 void fuzz(const struct input *input)
 {
     static bool has_sysroot;
@@ -99,4 +127,6 @@ void fuzz(const struct input *input)
     check_process(input);
     check_cgroup(input->pool);
     check_fdinfo(input->pool);
+    check_pci(input->pool);
+    check_slurm();
 }
