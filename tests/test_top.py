@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -232,6 +233,18 @@ def test_ctrl_z_gives_the_terminal_back_until_fg(machine):
     tmux.shows("1 of 1 GPU idle")
     tmux.press("q")
     assert_restored(tmux, 0)
+
+
+def test_ctrl_z_is_not_lost_while_the_screen_is_painted(machine):
+    machine.sim.add_gpus(8)
+    tmux = start_top(machine, "-i 1ms", columns=200, rows=60)
+    tmux.shows("8 of 8 GPUs idle")
+    pid = tmux.job()
+    for _ in range(20):
+        tmux.press("C-z")
+        wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "the stop")
+        tmux.enter("fg")
+        wait_until(lambda: tmux.ask("#{alternate_on}") == "1", "the screen")
 
 
 def test_it_ends_with_its_terminal_even_if_hangups_are_ignored(machine):

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/signalfd.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 #define HUES 8
 
 static struct terminal abilities;
+static int suspensions = -1; /* readable while a SIGTSTP is pending */
 
 /* A signal handler may not call ncurses, so what it needs is made ready at the start. */
 static struct termios shell_modes;
@@ -44,7 +46,36 @@ static void prepare_farewell(void)
     }
 }
 
-/* ncurses itself sees to Ctrl-Z and to resizing. */
+static sigset_t only_suspension(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTSTP);
+    return signals;
+}
+
+/* ncurses would drop a Ctrl-Z that comes while it paints. It leaves alone one that it finds
+ * ignored. */
+static SCREEN *start_curses(void)
+{
+    sigset_t suspension = only_suspension();
+    pthread_sigmask(SIG_BLOCK, &suspension, NULL);
+    sighandler_t inherited = signal(SIGTSTP, SIG_IGN);
+    SCREEN *screen = newterm(NULL, stdout, stdin);
+    signal(SIGTSTP, inherited);
+    suspensions = signalfd(-1, &suspension, SFD_CLOEXEC);
+    return screen;
+}
+
+static void suspend(void)
+{
+    sigset_t suspension = only_suspension();
+    endwin();
+    pthread_sigmask(SIG_UNBLOCK, &suspension, NULL);
+    pthread_sigmask(SIG_BLOCK, &suspension, NULL);
+    refresh();
+}
+
 static void catch_fatal_signals(void)
 {
     static const int fatal[] = {SIGHUP, SIGINT,  SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
@@ -78,7 +109,7 @@ int screen_open(struct error *err)
     unsetenv("LINES");
     unsetenv("COLUMNS");
     const char *type = getenv("TERM");
-    if (!newterm(NULL, stdout, stdin) || !tigetstr("cup")) {
+    if (!start_curses() || !tigetstr("cup")) {
         endwin();
         return error_say(err, ENOTSUP,
                          "TERM='%.80s' names no terminal known here that can move its cursor: "
@@ -178,7 +209,10 @@ int screen_wait(int fd, int timeout_ms)
     int key = read_key(); /* ncurses may have read ahead */
     if (key != SCREEN_NO_KEY)
         return key;
-    struct pollfd sources[] = {{STDIN_FILENO, POLLIN, 0}, {fd, POLLIN, 0}};
+    struct pollfd sources[] = {
+        {STDIN_FILENO, POLLIN, 0}, {suspensions, POLLIN, 0}, {fd, POLLIN, 0}};
     poll(sources, ARRAY_SIZE(sources), timeout_ms);
+    if (sources[1].revents)
+        suspend();
     return sources[0].revents & ~POLLIN ? SCREEN_CLOSED : read_key();
 }
