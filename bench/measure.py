@@ -38,6 +38,10 @@ def median_ms(label: str, samples_ms: Sequence[float], at_most: float | None = N
     return Figure(label, statistics.median(samples_ms), "ms", at_most, remark)
 
 
+def ratio(label: str, ours: Figure, theirs: Figure, at_most: float | None = None) -> Figure:
+    return Figure(label, ours.value / theirs.value, "x", at_most)
+
+
 def race(machine: Machine, rounds: int, *commands: Sequence[object]) -> list[list[float]]:
     """Run the commands by turns, and return each one's times in milliseconds."""
     words = [word for command in commands for word in (":::", *command)][1:]

@@ -1,16 +1,18 @@
 """The agent's memory and CPU time: 8 GPUs, 32 workers and 2,000 other processes."""
 
 import contextlib
+import json
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from bench.benchmarks.track_memory import memory_kib
-from bench.measure import Figure
-from bench.tracking import cpu_ms, start_job
-from harness import Machine, is_alive
+from bench.measure import Figure, ratio
+from bench.tracking import cpu_ms, ms_per_sample, start_job
+from harness import ROOT, Machine, is_alive
 from harness.metrics import Listener
 from harness.nats import NatsClient, NatsServer
 
@@ -53,6 +55,17 @@ def resident(label: str, listener: Listener) -> Figure:
     return Figure(label, memory_kib(pid, "Rss") / 1024, "MiB", 12, remark)
 
 
+def beside_psutil(machine: Machine, cpu: Figure, memory: Figure) -> Iterator[Figure]:
+    peer = machine.start(sys.executable, ROOT / "bench/psutil_workers.py")
+    [ms_a_second] = ms_per_sample([peer], 1)
+    assert len(json.loads(peer.stdout.splitlines()[0])) >= 2 * WORKERS
+    its_cpu = Figure("psutil loop: share of a core", ms_a_second / 10, "%")
+    its_memory = Figure("psutil loop: resident", memory_kib(peer.pid, "Rss") / 1024, "MiB")
+    peer.close()
+    yield from (its_cpu, its_memory, ratio("CPU time to psutil's", cpu, its_cpu))
+    yield ratio("resident to psutil's", memory, its_memory)
+
+
 def at_work(machine: Machine, server: NatsServer) -> Iterator[Figure]:
     listener = start_agent(machine, server)
     scrape_for(listener, START_SECS, SCRAPE_SECS)
@@ -62,11 +75,10 @@ def at_work(machine: Machine, server: NatsServer) -> Iterator[Figure]:
     ms_a_second = (cpu_ms(listener.agent) - start_ms) / (time.monotonic() - start_secs)
     with contextlib.closing(NatsClient(server)) as client:
         assert len(client.get("node.n")["workers"]) >= WORKERS
-    yield Figure(
-        "share of a core from then on", ms_a_second / 10, "%", 1, f"{ms_a_second:.2f} ms a second"
-    )
-    yield resident("resident", listener)
+    cpu = Figure("share of a core from then on", ms_a_second / 10, "%", at_most=1)
+    memory = resident("resident", listener)
     listener.agent.close()
+    yield from (cpu, memory, *beside_psutil(machine, cpu, memory))
 
 
 def descriptors(pid: int, ours: set[int]) -> int:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from bench.borrowing import scratch_node
-from bench.measure import Figure
+from bench.measure import Figure, ratio
 from bench.tracking import children, cpu_ms, pid_cpu_ms
 from harness import Machine, Process
 
@@ -38,7 +38,8 @@ def measure(machine: Machine) -> Iterator[Figure]:
     machine.sim.add_gpus(8)
     with scratch_node(machine) as node:
         borrower = node.borrow()
-        yield share("gpuherd borrow, serving", waiting_ms(borrower), at_most=0.1)
+        serving = share("gpuherd borrow, serving", waiting_ms(borrower), at_most=0.1)
+        yield serving
 
         (node.jobs / "job_1").mkdir()
         (node.jobs / "job_1/cgroup.procs").write_text(str(machine.occupy().pid))
@@ -47,4 +48,6 @@ def measure(machine: Machine) -> Iterator[Figure]:
 
         before_ms = reaped_ms()
         loop.close()
-        yield share("1 s loop", (reaped_ms() - before_ms) * SPAN_SECS / (SPAN_SECS + SETTLE_SECS))
+        loop_ms = (reaped_ms() - before_ms) * SPAN_SECS / (SPAN_SECS + SETTLE_SECS)
+    polling = share("1 s loop", loop_ms)
+    yield from (polling, ratio("serving, to the loop", serving, polling))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bench.borrowing import scratch_node, stop
-from bench.measure import Figure, median_ms
+from bench.measure import Figure, median_ms, ratio
 from harness import Machine
 
 GRACE_MS = 250
@@ -26,7 +26,8 @@ def measure(machine: Machine) -> Iterator[Figure]:
         borrower = node.borrow("--cooldown", "1ms", stubborn=TREE)
         term_ms, gone_ms = node.run_jobs(30, pause_ms=50)
         stop(borrower)
-    yield median_ms(f"gpuherd borrow, {TREE} stubborn: SIGTERM", term_ms)
+    ours = median_ms(f"gpuherd borrow, {TREE} stubborn: SIGTERM", term_ms)
+    yield ours
     yield median_ms(f"gpuherd borrow, {TREE} stubborn: gone", gone_ms)
     yield slowest(f"gpuherd borrow, {TREE} stubborn: gone", gone_ms, at_most=GRACE_MS + 100)
 
@@ -34,6 +35,8 @@ def measure(machine: Machine) -> Iterator[Figure]:
         loop = node.poll(stubborn=TREE)
         term_ms, gone_ms = node.run_jobs(15, pause_ms=1000)
         loop.close()
-    yield median_ms(f"1 s loop, {TREE} stubborn: SIGTERM", term_ms)
+    theirs = median_ms(f"1 s loop, {TREE} stubborn: SIGTERM", term_ms)
+    yield theirs
     yield median_ms(f"1 s loop, {TREE} stubborn: gone", gone_ms)
     yield slowest(f"1 s loop, {TREE} stubborn: gone", gone_ms)
+    yield ratio("the loop's time to SIGTERM to gpuherd's", theirs, ours)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from bench.measure import PROGRAMS, Figure, median_ms, race
+from bench.measure import PROGRAMS, Figure, median_ms, race, ratio
 from bench.tracking import cpu_ms
 from harness import Machine, Process, wait_until
 from harness.fleet import Fleet
@@ -65,7 +65,8 @@ def measure_size(fleet: Fleet, size: int, documents: list[str]) -> Generator[Fig
     assert key_count() == 2 * size, "nodes expired during the measurement"
     publisher.close()
     place = median_ms(f"{scene}: gpuherd place", place_ms, TARGET_MS.get(size))
-    yield from (median_ms(f"{scene}: receiving the offers", floor_ms), place)
+    floor = median_ms(f"{scene}: receiving the offers", floor_ms)
+    yield from (floor, place, ratio(f"{scene}: ratio", place, floor))
     yield Figure(f"{scene}: gpuherd place, slowest", max(place_ms), "ms")
     return place.value
 

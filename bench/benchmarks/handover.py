@@ -5,13 +5,14 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 
-from bench.measure import NS_PER_MS, PROGRAMS, Figure, median_ms
+from bench.measure import NS_PER_MS, PROGRAMS, Figure, median_ms, ratio
 from harness import Machine, Process, wait_until
 from harness.jobs import hold, queue
 
 ROUNDS = 60
 CROWD = 40
 FALL_ASLEEP_SECS = 0.05
+FLOCK = ("flock", "--no-fork", "lock")
 
 
 def start_job(machine: Machine, launcher: Sequence[object]) -> Process:
@@ -48,14 +49,15 @@ def measure(machine: Machine) -> Iterator[Figure]:
     machine.sim.add_gpus(8)
     for _ in range(7):
         hold(machine, "gpu-load")
-    flock = ("flock", "--no-fork", "lock")
     run = (machine.gpuherd, "run", "--wait")
 
-    rounds = [(one_round_ms(machine, flock), one_round_ms(machine, run)) for _ in range(ROUNDS)]
+    rounds = [(one_round_ms(machine, FLOCK), one_round_ms(machine, run)) for _ in range(ROUNDS)]
     floor_ms, run_ms = zip(*rounds, strict=True)
-    yield median_ms("flock", floor_ms)
-    yield median_ms("gpuherd run --wait", run_ms, at_most=10)
-    yield median_ms(f"gpuherd run --wait, {CROWD} in line", crowded_ms(machine, run), at_most=10)
+    floor = median_ms("flock", floor_ms)
+    alone = median_ms("gpuherd run --wait", run_ms, at_most=10)
+    crowded = median_ms(f"gpuherd run --wait, {CROWD} in line", crowded_ms(machine, run), 10)
+    yield from (floor, alone, crowded, ratio("ratio", alone, floor))
+    yield ratio(f"ratio, {CROWD} in line", crowded, floor)
 
 
 def crowded_ms(machine: Machine, launcher: Sequence[object]) -> list[float]:

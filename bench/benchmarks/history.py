@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from bench.measure import Figure, median_ms
+from bench.measure import Figure, median_ms, ratio
 from harness import Machine
 from harness.history import plant, runs, store
 
@@ -18,12 +18,30 @@ QUERIES = (
 )
 
 
-def time_ms(machine: Machine, *arguments: object) -> float:
+def time_ms(machine: Machine, *command: object) -> float:
     started = time.monotonic()
-    process = machine.spawn(*arguments)
+    process = machine.start(*command)
     if process.popen.wait() != 0:
         raise RuntimeError(process.stderr)
     return (time.monotonic() - started) * 1000
+
+
+def time_queries(machine: Machine, scene: str) -> Iterator[Figure]:
+    find = ("find", store(machine) / "runs")
+    listing_ms = [time_ms(machine, *find, "-name", "absent") for _ in range(ROUNDS)]
+    figures = [median_ms(f"{scene}: find, listing every name", listing_ms)]
+    for query in QUERIES:
+        samples_ms = [time_ms(machine, "gpuherd", *query) for _ in range(ROUNDS)]
+        figures.append(median_ms(f"{scene}: {' '.join(query[:4])}", samples_ms, at_most=250))
+    yield from figures
+    slowest = max(figures[1:], key=lambda figure: figure.value)
+    yield ratio(f"{scene}: the slowest to find", slowest, figures[0])
+
+    cat_ms = time_ms(machine, *find, "-type", "f", "-exec", "cat", "{}", "+")
+    json_ms = time_ms(machine, "gpuherd", "history", "--json")
+    floor = Figure(f"{scene}: cat of every entry", cat_ms / 1000, "s")
+    ours = Figure(f"{scene}: history --json", json_ms / 1000, "s")
+    yield from (floor, ours, ratio(f"{scene}: --json to cat", ours, floor))
 
 
 def measure(machine: Machine) -> Iterator[Figure]:
@@ -39,7 +57,4 @@ def measure(machine: Machine) -> Iterator[Figure]:
             run = entry | {"exit_code": int(number % 100 == 0)}
             ended_secs = midnight - number * days * DAY_SECS / (RUNS + 1)
             plant(store(machine), run, ended_secs, indexed=number <= 20)
-        for query in QUERIES:
-            samples_ms = [time_ms(machine, *query) for _ in range(ROUNDS)]
-            yield median_ms(f"{scene}: {' '.join(query[:4])}", samples_ms, at_most=250)
-        yield Figure(f"{scene}: history --json", time_ms(machine, "history", "--json") / 1000, "s")
+        yield from time_queries(machine, scene)

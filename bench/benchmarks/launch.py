@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bench.measure import PROGRAMS, Figure, median_ms, race
+from bench.measure import PROGRAMS, Figure, median_ms, race, ratio
 from harness import Machine
 from harness.jobs import hold
 
@@ -15,7 +15,7 @@ def compare(machine: Machine, scene: str, at_most: float | None) -> Iterator[Fig
     )
     floor = median_ms(f"{scene}: bare C program", floor_ms)
     run = median_ms(f"{scene}: gpuherd run", run_ms)
-    yield from (floor, run, Figure(f"{scene}: ratio", run.value / floor.value, "x", at_most))
+    yield from (floor, run, ratio(f"{scene}: ratio", run, floor, at_most))
 
 
 def measure(machine: Machine) -> Iterator[Figure]:

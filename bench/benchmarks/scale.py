@@ -1,12 +1,11 @@
 """`run` at ten times the usual size, 64 GPUs and 1,000 waiters, and its calls to the driver."""
 
 import itertools
-import statistics
 import time
 from collections.abc import Iterator
 
-from bench.benchmarks.handover import hand_over_ms, read_stamp_ns, start_job
-from bench.measure import PROGRAMS, Figure, median_ms, race
+from bench.benchmarks.handover import FLOCK, hand_over_ms, one_round_ms, read_stamp_ns, start_job
+from bench.measure import PROGRAMS, Figure, median_ms, race, ratio
 from bench.tracking import cpu_ms
 from harness import Machine, Process
 from harness.jobs import hold
@@ -27,9 +26,8 @@ def calls_by(machine: Machine, *command: object) -> int:
 def launches(machine: Machine) -> Iterator[Figure]:
     floor, run = (PROGRAMS / "floor_run", "true"), (machine.gpuherd, "run", "true")
     floor_ms, run_ms = race(machine, 300, floor, run)
-    yield median_ms("bare C program", floor_ms)
-    yield median_ms("gpuherd run", run_ms)
-    yield Figure("ratio", statistics.median(run_ms) / statistics.median(floor_ms), "x")
+    bare, ours = median_ms("bare C program", floor_ms), median_ms("gpuherd run", run_ms)
+    yield from (bare, ours, ratio("ratio", ours, bare))
     yield Figure("driver calls a GPU: bare C program", calls_by(machine, *floor) / GPUS, "")
     yield Figure("driver calls a GPU: gpuherd run", calls_by(machine, *run) / GPUS, "")
 
@@ -76,5 +74,7 @@ def measure(machine: Machine) -> Iterator[Figure]:
         times_ms.append(hand_over_ms(holder, waiter))
         time.sleep(SETTLE_SECS)
         counts.append(askers(machine))
-    yield median_ms("handover to the first of them", times_ms)
+    floor = median_ms("flock, alone", [one_round_ms(machine, FLOCK) for _ in range(ROUNDS)])
+    handover = median_ms("handover to the first of them", times_ms)
+    yield from (floor, handover, ratio("ratio", handover, floor))
     yield Figure("most that ask the driver after a release", max(counts), "", at_most=3)

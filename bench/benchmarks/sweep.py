@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from bench.measure import Figure
+from bench.measure import Figure, ratio
 from harness import Machine
 from harness.jobs import launch_together
 
@@ -42,4 +42,4 @@ def measure(machine: Machine) -> Iterator[Figure]:
     whole = list(sweep(machine, "whole"))
     first = list(sweep(machine, "auto, first", *auto))
     yield from (*whole, *first, *sweep(machine, "auto, again", *auto))
-    yield Figure("auto, first: share of whole's time", first[0].value / whole[0].value, "x", 0.6)
+    yield ratio("auto, first: share of whole's time", first[0], whole[0], at_most=0.6)

@@ -3,13 +3,14 @@
 import itertools
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.measure import Figure
+from bench.measure import Figure, ratio
 from bench.tracking import children, cpu_ms, start_job
-from harness import Machine
+from harness import ROOT, Machine
 from harness.tracking import parse_samples
 
 EARLY, LATE = 1000, 100_000
@@ -23,6 +24,7 @@ def memory_kib(pid: int, key: str) -> int:
 def own_memory(machine: Machine) -> Iterator[Figure]:
     tree = start_job(machine, "crowd", 10, 50)
     tracker = machine.spawn("track", "-i", "1ms", "-p", tree.pid, stdout=subprocess.PIPE)
+    peer = machine.start(sys.executable, ROOT / "bench/psutil_track.py", tree.pid)
     assert tracker.popen.stdout
     resident_kib = []
     for count in (EARLY, LATE - EARLY):
@@ -31,7 +33,10 @@ def own_memory(machine: Machine) -> Iterator[Figure]:
     tracker.close()
     early_kib, late_kib = resident_kib
     yield Figure(f"resident after {EARLY:,} samples", early_kib / 1024, "MiB", at_most=4)
-    yield Figure(f"resident after {LATE:,} samples", late_kib / 1024, "MiB", at_most=4)
+    ours = Figure(f"resident after {LATE:,} samples", late_kib / 1024, "MiB", at_most=4)
+    theirs = Figure("psutil loop: resident", memory_kib(peer.pid, "Rss") / 1024, "MiB")
+    peer.close()
+    yield from (ours, theirs, ratio("ratio", ours, theirs))
     yield Figure("growth", late_kib - early_kib, "KiB", at_most=64)
 
 
