@@ -11,7 +11,7 @@ import pytest
 
 from harness import ALICE, is_alive, wait_until
 from harness.history import plant, runs, store
-from harness.jobs import NO_ROOM, enqueue, granted, holders, refusal, start_together
+from harness.jobs import enqueue, granted, holders, start_together
 from harness.tracking import AT_GATE, announced_pid, send_line
 
 DAY = 86400
@@ -68,23 +68,37 @@ def test_run_track_keeps_the_claims_pid_and_adds_nothing_to_the_environment(mach
     assert holders(machine) == [[]]
 
 
-def test_a_job_keeps_its_claim_when_its_tracker_is_killed(machine):
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid), f"the end of {pid}")
+
+
+@pytest.mark.parametrize("tracking", [("--track",), ("gpuherd", "track")])
+def test_a_job_keeps_its_claim_when_its_tracker_is_killed(machine, tracking):
     machine.sim.add_gpus(1)
-    tracker = machine.spawn("run", "--track", *AT_GATE, "true", stdin=subprocess.PIPE)
+    command = ("gpu-load", "--memory", "15G", *AT_GATE, "true")
+    tracker = machine.spawn("run", "-m", "20G", *tracking, *command, stdin=subprocess.PIPE)
     job = announced_pid(tracker)
-    os.kill(tracker.pid, signal.SIGKILL)
-    wait_until(lambda: not is_alive(tracker.pid), "the tracker's end")
-    assert is_alive(job)
-    refusal(machine, NO_ROOM)
+    kill(tracker.pid)
+    assert holders(machine) == [[job]]
+    assert machine.status()["gpus"][0]["vram_available_mib"] == 20 * 1024
     waiter = enqueue(machine)
     send_line(tracker)
     assert granted(waiter) == "0"
 
 
-def test_what_a_tracked_job_leaves_behind_does_not_keep_its_claim(machine):
+@pytest.mark.parametrize("killed", [False, True])
+def test_what_a_tracked_job_leaves_behind_does_not_keep_its_claim(machine, killed):
     machine.sim.add_gpus(1)
-    left = machine.run("run", "--track", "sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!")
-    assert is_alive(int(left.stdout))
+    command = ("sh", "-c", 'sleep 600 & exec "$@"', "sh", *AT_GATE, "true")
+    tracker = machine.spawn("run", "--track", *command, stdin=subprocess.PIPE)
+    job = announced_pid(tracker)
+    if killed:
+        kill(tracker.pid)
+        kill(job)
+    else:
+        send_line(tracker)
+        assert tracker.wait() == 0
     assert holders(machine) == [[]]
 
 

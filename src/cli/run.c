@@ -107,7 +107,7 @@ static int launch(const struct args *args, const struct wish *wish)
     /* Nobody should wait for hours to learn of a typing error. */
     struct error err;
     const char *tracker = NULL;
-    if (wish->tracked && find_tracker(args->pool, &tracker, &err) < 0)
+    if (wants_tracking(args) && find_tracker(args->pool, &tracker, &err) < 0)
         return command_fail(args->command, &err);
     int result = program_check(args->operands.items[0], &err);
     if (result == 0) {
@@ -115,11 +115,12 @@ static int launch(const struct args *args, const struct wish *wish)
         int exit_code = acquire_gpus(&seeker, wish);
         if (exit_code != 0)
             return exit_code;
-        if (tracker)
-            handoff_export((struct handoff){{.is_auto = wish->sizer.estimate != NULL,
-                                             .claim_bytes = seeker.request.demand.claim_bytes},
-                                            seeker.claim_fd});
+        struct allowance allowance = {.claimed = seeker.claimed,
+                                      .is_auto = wish->sizer.estimate != NULL,
+                                      .claim_bytes = seeker.request.demand.claim_bytes};
         acquire_enter(&seeker);
+        if (tracker)
+            handoff_export(allowance);
         if (tracker && exec_tracker(args, tracker, &err) < 0)
             return command_fail(args->command, &err);
         result = program_exec(strings_to_argv(args->pool, &args->operands), &err);
@@ -138,7 +139,6 @@ static int run_main(const struct args *args)
         return command_misused(args->command, &err);
     wish.lease = args_text(args, "lease");
     wish.pin = args_flag(args, "pin");
-    wish.tracked = wants_tracking(args);
     wish.ntfy =
         (struct ntfy_target){args_text(args, "ntfy"), args_text(args, "ntfy-token-file"), NULL};
     wish.wait &= !wish.lease;

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/args.h"
-#include "ledger/life.h"
 #include "supervise/proxy.h"
 #include "sys/program.h"
 #include "track/handoff.h"
@@ -128,8 +127,7 @@ static int wrap(const struct args *args)
     char **argv = strings_to_argv(args->pool, &args->operands);
     /* The words are wiped once the job has started. */
     struct job job = job_describe(args->pool, settings.job_name, &args->operands);
-    struct handoff handoff = handoff_take();
-    struct past_run run = {.allowance = handoff.allowance};
+    struct past_run run = {.allowance = handoff_take()};
     int64_t started_ms = clock_now_ms();
     int result = program_check(argv[0], &err);
     if (result == 0 && open_files(args, &files, &err) < 0)
@@ -142,7 +140,6 @@ static int wrap(const struct args *args)
     }
     if (args_flag(args, "history"))
         remember(&job, run, clock_now_ms() - started_ms, &tracked);
-    life_let_go(handoff.claim_fd); /* or what the job has left behind would keep its claim */
     tell(args, &tracked, files.summary);
     return proxy_end_like(tracked.wait_status);
 }

@@ -69,8 +69,10 @@ const char *codec_encode(struct pool *pool, const struct record *record,
         put_integer(root, "worker_pid", record->worker_pid);
     if (record->yields)
         json_object_set_new(root, "yields", json_true());
-    if (record->tracked)
-        json_object_set_new(root, "tracked", json_true());
+    if (record->job_pid) {
+        put_integer(root, "job_pid", record->job_pid);
+        put_integer(root, "job_start_ticks", (int64_t)record->job_start_ticks);
+    }
     if (record->kind == RECORD_WAITER) {
         put_integer(root, "min_gpus", record->min_gpus);
         put_integer(root, "available_bytes", record->demand.available_bytes);
@@ -141,7 +143,8 @@ static void take_record(struct members *members, struct record *out)
         if (text_equal(purpose, claim_purpose_name(known)))
             out->purpose = known;
     out->yields = json_is_true(json_object_get(members->root, "yields"));
-    out->tracked = json_is_true(json_object_get(members->root, "tracked"));
+    out->job_pid = (pid_t)take_integer(members, "job_pid", INT_MAX, 0);
+    out->job_start_ticks = (uint64_t)take_integer(members, "job_start_ticks", INT64_MAX, 0);
     out->replaces = take_text(members, "replaces");
     out->worker_pid = (pid_t)take_integer(members, "worker_pid", INT_MAX, 0);
     out->command = take_text(members, "command");

@@ -58,5 +58,8 @@ void ledger_bind_to_self(struct record *record);
  */
 int ledger_add(struct ledger_lock *lock, const struct record *record, struct error *err);
 
+/* Names the job in this process's own claim, so that the claim lasts while either of them lives. */
+int ledger_name_job(const char *id, pid_t job, struct error *err);
+
 /* Needs no lock. A record that is gone already is no failure. */
 int ledger_remove(const struct record *record, struct error *err);

@@ -41,11 +41,6 @@ int life_hold(int record_fd)
     return fcntl(record_fd, F_OFD_SETLK, &lock) < 0 ? -errno : 0;
 }
 
-void life_let_go(int record_fd)
-{
-    fcntl(record_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_whence = SEEK_SET});
-}
-
 /* Asks about a read lock, which only the owner's write lock can be in the way of. */
 static bool is_held(int record_fd)
 {
@@ -60,6 +55,15 @@ static bool process_lives(struct record *record)
         return proc_exists(record->pid); /* hidepid may be hiding it */
     record->stopped = stat.state == 'T' || stat.state == 't';
     return stat.start_ticks == record->start_ticks && !proc_has_ended(&stat);
+}
+
+static bool job_lives_on(struct record *record)
+{
+    if (!record->job_pid)
+        return false;
+    record->pid = record->job_pid;
+    record->start_ticks = record->job_start_ticks;
+    return process_lives(record);
 }
 
 static bool is_from_this_boot(const struct origin *origin)
@@ -85,11 +89,10 @@ bool life_stands(int record_fd, const struct origin *origin, struct record *reco
     if (!record->pid)
         return true;
     record->foreign = is_foreign(origin);
-    if (!record->foreign && process_lives(record))
+    if (!record->foreign && (process_lives(record) || job_lives_on(record)))
         return true;
-    /* The lock of a killed borrower stays with its guardians, and a killed tracker's with its job.
-     */
-    record->foreign |= record->purpose == CLAIM_FOR_BORROWER || record->tracked;
+    /* The guardians of a borrower that was killed hold its lock until its service is gone. */
+    record->foreign |= record->purpose == CLAIM_FOR_BORROWER;
     return record->foreign && is_held(record_fd);
 }
 

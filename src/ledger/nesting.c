@@ -23,9 +23,14 @@ static const char *reservation_above(const record_list *claims)
     return NULL;
 }
 
+const char *nesting_claim_id(void)
+{
+    return getenv(CLAIM_VARIABLE);
+}
+
 string_list nesting_inherited(struct pool *pool, const record_list *claims, bool by_descent)
 {
-    const char *id = getenv(CLAIM_VARIABLE);
+    const char *id = nesting_claim_id();
     if (!id && by_descent)
         id = reservation_above(claims);
     return lineage_beneath(pool, claims, id, getenv(OUTER_CLAIMS_VARIABLE));

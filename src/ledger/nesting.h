@@ -6,5 +6,8 @@
 /* The ancestors of what this process claims. `by_descent` counts a reservation for a forebear. */
 string_list nesting_inherited(struct pool *pool, const record_list *claims, bool by_descent);
 
+/* The innermost claim that this process was started beneath, or NULL. */
+const char *nesting_claim_id(void);
+
 /* Puts what this process starts from now on beneath the claim. */
 void nesting_export(const struct record *claim);

@@ -8,7 +8,9 @@
 #include "base/clock.h"
 #include "ledger/folder.h"
 #include "ledger/life.h"
+#include "policy/lineage.h"
 #include "sys/file.h"
+#include "sys/proc.h"
 
 /* The sticky bit keeps systemd-tmpfiles from ageing a long job's claim out of /tmp. */
 #define RECORD_MODE 01644
@@ -87,6 +89,23 @@ int ledger_add(struct ledger_lock *lock, const struct record *record, struct err
                      strerror(code),
                      code == EACCES ? "its owner should give it mode 1777"
                                     : "mend that, or set GPUHERD_STATE_DIR for all users");
+}
+
+int ledger_name_job(const char *id, pid_t job, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    AUTO_UNLOCK struct ledger_lock lock = {0};
+    struct proc_stat stat;
+    int result = ledger_lock(&pool, &lock, err);
+    const struct record *own = result == 0 ? record_find(&lock.records.claims, id) : NULL;
+    if (!own || own->pid != getpid() || proc_read_stat(proc_own_root(), job, &stat) < 0)
+        return result;
+
+    struct record named = *own;
+    named.job_pid = job;
+    named.job_start_ticks = stat.start_ticks;
+    result = ledger_add(&lock, &named, err); /* its descriptor stays open to the end */
+    return MIN(result, 0);
 }
 
 int ledger_remove(const struct record *record, struct error *err)

@@ -168,6 +168,7 @@ int acquire_gpus(struct seeker *seeker, const struct wish *wish)
 
 void acquire_enter(struct seeker *seeker)
 {
+    gpu_close(&seeker->driver); /* its thread may read the environment to the last */
     string_list changes = gpu_environment(&seeker->pool, &seeker->gpus, &seeker->selection.picked);
     program_change_environment(&changes);
     if (seeker->claimed)

@@ -41,7 +41,6 @@ int seeker_open(struct seeker *seeker, const struct wish *wish, struct error *er
                    .replaces = wish->lease},
         .ticket_fd = -1,
         .bell = -1,
-        .claim_fd = -1,
         .details = (request->gpu_type ? GPU_NAME : 0) |
                    (request->demand.max_util_pct < 100 ? GPU_USE : 0) |
                    (wish->pin || request->max_gpus > 1 ? GPU_LOCATION : 0),
@@ -230,7 +229,6 @@ static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *
         gpu_begin_closing(seeker->driver);
     struct record record = seeker->ticket;
     record.kind = RECORD_CLAIM;
-    record.tracked = seeker->wish->tracked;
     record.since_us = clock_now_us();
     apply_reservation(&seeker->wish->reservation, &record);
     if (seeker->request.demand.claim_bytes == WHOLE_GPU && record.parent)
@@ -239,11 +237,10 @@ static int claim(struct seeker *seeker, struct ledger_lock *lock, struct error *
     FOR_EACH(gpu, seeker->selection.picked)
         strings_add(&seeker->look_pool, &record.gpus, (*gpu)->uuid);
 
-    int held = ledger_add(lock, &record, err);
+    int held = ledger_add(lock, &record, err); /* stays open, through exec, to the very end */
     if (held < 0)
         return held;
     gpu_begin_closing(seeker->driver);
-    seeker->claim_fd = held;
     seeker->claimed = true;
     leave_queue(seeker);
     ledger_unlock(lock);

@@ -25,7 +25,7 @@ struct wish {
     struct reservation reservation; /* zeroed for a command's own claim */
     struct ntfy_target ntfy;        /* whom to tell that a wait is over, if it has a URL */
 
-    bool wait, quiet, pin, tracked;
+    bool wait, quiet, pin;
     int64_t timeout_ms; /* or NO_DEADLINE */
     int64_t poll_interval_ms, driver_timeout_ms;
 };
@@ -43,7 +43,6 @@ struct seeker {
     struct pool pool;
     struct record ticket; /* its place in the queue, and the pattern of its claim */
     int ticket_fd, bell;  /* open while it waits */
-    int claim_fd;         /* stays open, through exec, to the very end */
     bool claimed, warned_of_delay;
 
     /* The last reading of the GPUs. */

@@ -25,7 +25,7 @@ static void let_go_of_descriptors(void)
     descriptors_close_inherited();
 }
 
-int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
+int proxy_prepare(struct proxy *proxy, char *const argv[], struct error *err)
 {
     sigset_t all;
     sigfillset(&all);
@@ -34,17 +34,22 @@ int proxy_start(struct proxy *proxy, char *const argv[], struct error *err)
     children_read(&proxy->pool, proc_own_root(), &(struct proc_stat){.pid = getpid()},
                   &proxy->strangers);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    struct spawned job;
-    int result = spawn_prepare(&(struct spawn){.argv = argv, .signals = &inherited}, &job, err);
+    int result =
+        spawn_prepare(&(struct spawn){.argv = argv, .signals = &inherited}, &proxy->waiting, err);
     if (result < 0)
         return result;
 
     proxy->terminal = foreground_open();
     let_go_of_descriptors();
-    proxy->job = job.pid;
-    proxy->witness = witness_start(job.pid);
+    proxy->job = proxy->waiting.pid;
+    proxy->witness = witness_start(proxy->job);
     *LIST_ADD(&proxy->pool, proxy->strangers) = proxy->witness.pid;
-    result = spawn_release(&job, err);
+    return 0;
+}
+
+int proxy_release(struct proxy *proxy, char *const argv[], struct error *err)
+{
+    int result = spawn_release(&proxy->waiting, err);
     title_drop(argv); /* or `pkill -f` would reach the job twice, once through its proxy */
     if (result < 0)
         proxy_close(proxy);

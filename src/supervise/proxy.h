@@ -8,11 +8,13 @@
 #include <sys/resource.h>
 
 #include "base/error.h"
+#include "supervise/spawn.h"
 #include "supervise/witness.h"
 #include "sys/children.h"
 
 struct proxy {
     pid_t job;
+    struct spawned waiting;
     struct witness witness;
     int terminal; /* or -1, if there is none to hand on */
 
@@ -22,9 +24,11 @@ struct proxy {
     struct rusage reaped;
 };
 
-/* Leaves every signal blocked, and wipes the words of `argv`. Call it before any thread is started.
- */
-int proxy_start(struct proxy *proxy, char *const argv[], struct error *err);
+/* Forks the job, which waits. Leaves every signal blocked. Call it before any thread is started. */
+int proxy_prepare(struct proxy *proxy, char *const argv[], struct error *err);
+
+/* Lets the job begin, and wipes the words of `argv`. */
+int proxy_release(struct proxy *proxy, char *const argv[], struct error *err);
 
 /* Passes on signals, and stops when the job does, until it ends. Returns its wait status. */
 int proxy_wait(struct proxy *proxy);

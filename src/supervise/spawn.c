@@ -27,7 +27,7 @@ static _Noreturn void become(const struct spawn *spawn, int socket)
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     }
-    if (TEMP_FAILURE_RETRY(recv(socket, &release, 1, 0)) != 1 && spawn->apart)
+    if (TEMP_FAILURE_RETRY(recv(socket, &release, 1, 0)) != 1)
         _exit(EXIT_CANNOT_RUN);
     sigaction(SIGCHLD, &spawn->signals->on_child, NULL);
     pthread_sigmask(SIG_SETMASK, &spawn->signals->mask, NULL);

@@ -1,39 +1,29 @@
 #include "track/handoff.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/text.h"
 
-/* "CLAIM-FD IS-AUTO CLAIM-BYTES" */
+/* "[auto:]BYTES", where -1 stands for no claim. */
 #define VARIABLE "GPUHERD_HANDOFF"
 
-void handoff_export(struct handoff handoff)
+void handoff_export(struct allowance allowance)
 {
     AUTO_POOL struct pool pool = {0};
-    struct allowance given = handoff.allowance;
-    setenv(VARIABLE,
-           pool_printf(&pool, "%d %d %" PRId64, handoff.claim_fd, given.is_auto, given.claim_bytes),
-           1);
+    int64_t bytes = allowance.claimed ? allowance.claim_bytes : -1;
+    setenv(VARIABLE, pool_printf(&pool, "%s%" PRId64, allowance.is_auto ? "auto:" : "", bytes), 1);
 }
 
-struct handoff handoff_take(void)
+struct allowance handoff_take(void)
 {
-    AUTO_POOL struct pool pool = {0};
     const char *text = getenv(VARIABLE);
-    string_list words = strings_split(&pool, text ? text : "", " ");
+    if (!text)
+        return (struct allowance){0};
+    const char *after_auto = text_after(text, "auto:");
+    struct allowance allowance = {.is_auto = after_auto != NULL};
+    allowance.claimed =
+        text_to_integer(after_auto ? after_auto : text, 0, INT64_MAX, &allowance.claim_bytes);
     unsetenv(VARIABLE);
-
-    int64_t fd = -1, bytes = 0;
-    if (words.count != 3 || !text_to_integer(words.items[0], -1, INT32_MAX, &fd) ||
-        !text_to_integer(words.items[2], 0, INT64_MAX, &bytes))
-        return (struct handoff){.claim_fd = -1};
-    return (struct handoff){
-        .allowance = {.claimed = fd >= 0,
-                      .is_auto = text_equal(words.items[1], "1"),
-                      .claim_bytes = fd >= 0 ? bytes : 0},
-        .claim_fd = fcntl((int)fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1),
-    };
+    return allowance;
 }

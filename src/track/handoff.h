@@ -3,12 +3,7 @@
 
 #include "types/history.h"
 
-struct handoff {
-    struct allowance allowance;
-    int claim_fd; /* or -1 */
-};
+void handoff_export(struct allowance allowance);
 
-void handoff_export(struct handoff handoff);
-
-/* Keeps it from the job. The descriptor is a copy that only the tracker has. */
-struct handoff handoff_take(void);
+/* Taking it keeps it from the job. */
+struct allowance handoff_take(void);

@@ -9,6 +9,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "ledger/ledger.h"
+#include "ledger/nesting.h"
 #include "supervise/proxy.h"
 #include "sys/program.h"
 #include "track/adopt.h"
@@ -45,13 +47,24 @@ static void raise_to_kernels_peak(struct summary *summary)
     summary->needed_bytes = reading_max(summary->needed_bytes, peak_bytes);
 }
 
+/* What `run` has claimed for this process must not end with it while the job lives. */
+static int start_job(char *const argv[], struct error *err)
+{
+    int result = proxy_prepare(&proxy, argv, err);
+    if (result < 0)
+        return result;
+    if (nesting_claim_id() && ledger_name_job(nesting_claim_id(), proxy.job, err) < 0)
+        log_warn("the claim will end if the tracker is killed: %s", err->text);
+    return proxy_release(&proxy, argv, err);
+}
+
 int track_wrapped(const struct sampling *settings, int output_fd, char *const argv[],
                   struct track_result *out, struct error *err)
 {
     *out = (struct track_result){0};
     prepare(settings, output_fd, &job_tree);
 
-    int result = proxy_start(&proxy, argv, err);
+    int result = start_job(argv, err);
     if (result < 0)
         return result;
     tree_adopt(&job_tree, &proxy);

@@ -41,8 +41,7 @@ static inline const char *claim_purpose_name(enum claim_purpose purpose)
 struct record {
     enum record_kind kind;
     enum claim_purpose purpose;
-    bool yields;  /* a borrower's claim that gives way to any other */
-    bool tracked; /* its process is a tracker, which the job can outlive */
+    bool yields; /* a borrower's claim that gives way to any other */
     const char *id;
     uid_t uid;           /* the file's owner */
     const char *command; /* with secrets redacted; may be NULL */
@@ -53,6 +52,8 @@ struct record {
     /* The process that it ends with, if any. */
     pid_t pid;
     uint64_t start_ticks;
+    pid_t job_pid; /* of a tracker's claim: it passes to the job if the tracker is killed */
+    uint64_t job_start_ticks;
     bool foreign;   /* the PID means nothing here, as in another namespace: its lock tells */
     bool removable; /* it has surely ended, and is the reader's own */
     bool stopped;
