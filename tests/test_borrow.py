@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -106,6 +107,17 @@ def test_the_events_and_the_log_tell_what_happened(machine):
     assert borrower.process.stdout == ""
 
 
+def test_the_log_stays_out_of_the_events_when_there_is_no_stderr(machine):
+    def without_streams(*arguments, **options):
+        return machine.start(
+            "sh", "-c", 'exec gpuherd "$@" <&- >&- 2>&-', "sh", *arguments, **options
+        )
+
+    borrower = serving(machine, start=without_streams)
+    borrower.evict()
+    assert borrower.history() == ["starting", "online", "yielding", "released"]
+
+
 def test_events_are_appended(machine):
     path = machine.work / "events.jsonl"
     path.write_text("earlier\n")
@@ -182,6 +194,16 @@ def test_sidecars_wait_for_health_at_every_start(machine, health):
         borrower.evict()
         health.status = 503
         borrower.jobs.end()
+
+
+def test_a_health_check_that_dies_is_named_and_started_again(machine, health):
+    borrower = serving(machine, "--health", health.url)
+    health.wait_for_requests(1)
+    names = {Path(f"/proc/{pid}/comm").read_text(): pid for pid in descendants(borrower.pid)}
+    os.kill(names["gpuherd-http\n"], signal.SIGKILL)
+    borrower.process.wait_for_output("the health check ended with status 137")
+    health.status = 200
+    borrower.wait_for("online")
 
 
 def test_a_service_that_is_still_loading_yields(machine, health):

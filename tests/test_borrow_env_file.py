@@ -80,6 +80,20 @@ def test_the_example_serves_tunnels_notifies_and_yields(machine):
     assert "API key" not in process.stderr
 
 
+def test_the_servers_libraries_are_not_forced_on_the_health_check(machine):
+    libraries = machine.work / "lib"
+    libraries.mkdir()
+    (libraries / "libcurl.so.4").write_text("not a library")
+    settings = f"""
+        LLAMA_SERVER_BIN=~/llama.cpp/build/bin/llama-server MODEL_PATH=model.gguf
+        SERVER_PORT={free_port()}
+        export LD_LIBRARY_PATH={libraries}
+    """
+    borrow(machine, settings).wait_for_output("online")
+    server = json.loads((machine.work / "server.json").read_text())
+    assert server["env"]["LD_LIBRARY_PATH"] == str(libraries)
+
+
 def test_a_dry_run_prints_the_plan_without_secrets_and_starts_nothing(machine):
     secrets = 'NTFY_TOKEN=hunter2\nHF_TOKEN=hunter2\nLLAMA_EXTRA_ARGS+=" --api-key hunter2"\n'
     shown = dry_run(machine, EXAMPLE.replace("http://", "http://me:hunter2@") + secrets)

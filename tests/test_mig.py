@@ -114,4 +114,4 @@ def test_a_borrower_of_a_slice_yields_to_a_reservation_of_the_parent(machine, sl
     borrower = serving(machine, "--gpu", 3)
     assert machine.run("reserve", "--gpu", 0, "--for", "1h").returncode == 0
     assert borrower.has_left()
-    assert "a claim of" in borrower.wait_for("yielding")["reason"]
+    assert "a reservation of" in borrower.wait_for("yielding")["reason"]

@@ -251,3 +251,10 @@ def test_older_drivers_give_the_same_choice(machine, series):
     machine.occupy(0, memory=100)
     machine.occupy(0, memory=100)
     assert picks(machine) == "1"
+
+
+@pytest.mark.parametrize("flags", [(), ("--track",)])
+def test_the_environment_does_not_change_under_a_driver_that_is_shutting_down(machine, flags):
+    machine.sim.add_gpus(1)
+    machine.sim.fault("nvmlShutdown", delay_ms=100)
+    assert machine.run("run", *flags, "true").returncode == 0

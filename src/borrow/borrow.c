@@ -163,7 +163,7 @@ static int take_signals(struct borrower *borrower, struct error *err)
     sigaddset(&signals, SIGPIPE);
     sigaddset(&signals, SIGTTOU);
     sigaddset(&signals, SIGXFSZ);
-    borrower->crew.signals = spawn_take_signals(&signals);
+    borrower->crew.terms.signals = spawn_take_signals(&signals);
     return 0;
 }
 
@@ -184,7 +184,7 @@ static int prepare(struct setup *setup, struct error *err)
     log_say("watching for %s", strings_join(setup->pool, &setup->watched, "; "));
     FOR_EACH(doubt, setup->doubts)
         log_warn("%s", *doubt);
-    borrower->crew.grace_ms = borrower->rules.grace_ms;
+    borrower->crew.terms.grace_ms = borrower->rules.grace_ms;
     borrower->crew.journal = &borrower->journal;
     crew_prepare(&borrower->crew, setup->pool, &setup->settings->plan, &setup->probe);
     result = take_signals(borrower, err);

@@ -23,13 +23,20 @@ static pid_list own_children(struct pool *pool)
     return children;
 }
 
+static void hire(struct crew *crew, struct pool *pool, const string_list *words,
+                 string_list settings)
+{
+    *LIST_ADD(pool, crew->hands) = (struct hand){
+        .argv = words->count ? strings_to_argv(pool, words) : NULL, .settings = settings};
+}
+
 void crew_prepare(struct crew *crew, struct pool *pool, const struct service_plan *plan,
                   const string_list *probe)
 {
-    LIST_ADD(pool, crew->hands)->argv = strings_to_argv(pool, &plan->command);
-    LIST_ADD(pool, crew->hands)->argv = probe->count ? strings_to_argv(pool, probe) : NULL;
+    hire(crew, pool, &plan->command, plan->loader_environment);
+    hire(crew, pool, probe, (string_list){0});
     FOR_EACH(sidecar, plan->sidecars)
-        LIST_ADD(pool, crew->hands)->argv = strings_to_argv(pool, sidecar);
+        hire(crew, pool, sidecar, plan->loader_environment);
     crew->spared = own_children(pool);
     crew->wake_ms = NO_DEADLINE;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -38,27 +45,30 @@ void crew_prepare(struct crew *crew, struct pool *pool, const struct service_pla
 static void start(struct crew *crew, struct hand *hand)
 {
     struct error err;
-    struct spawn spawn = {.argv = hand->argv, .signals = &crew->signals};
     hand->started_ms = clock_now_ms();
     hand->restart_ms = 0;
     if (hand->argv &&
-        guardian_start(&hand->guardian, &spawn, crew->grace_ms, crew->claim_fd, &err) < 0)
+        guardian_start(&hand->guardian, hand->argv, &hand->settings, crew->terms, &err) < 0)
         journal_say(crew->journal, "warning: %s", err.text);
+}
+
+static void put_on_duty(struct crew *crew, struct hand *hand)
+{
+    hand->on_duty = hand->argv != NULL;
+    hand->failures = 0;
+    start(crew, hand);
 }
 
 void crew_start_service(struct crew *crew)
 {
     start(crew, &crew->hands.items[HAND_SERVICE]);
-    start(crew, &crew->hands.items[HAND_PROBE]);
+    put_on_duty(crew, &crew->hands.items[HAND_PROBE]);
 }
 
 void crew_start_sidecars(struct crew *crew)
 {
-    for (size_t i = HAND_FIRST_SIDECAR; i < crew->hands.count; i++) {
-        crew->hands.items[i].on_duty = true;
-        crew->hands.items[i].failures = 0;
-        start(crew, &crew->hands.items[i]);
-    }
+    for (size_t i = HAND_FIRST_SIDECAR; i < crew->hands.count; i++)
+        put_on_duty(crew, &crew->hands.items[i]);
 }
 
 void crew_signal(struct crew *crew, int signal)
@@ -72,6 +82,9 @@ void crew_signal(struct crew *crew, int signal)
 static void keep_on_duty(struct crew *crew, struct hand *hand)
 {
     int64_t now_ms = clock_now_ms();
+    bool is_probe = hand == &crew->hands.items[HAND_PROBE];
+    if (is_probe && crew_is_healthy(crew))
+        return;
     if (hand->restart_ms && now_ms >= hand->restart_ms)
         start(crew, hand);
     if (hand->guardian.pid)
@@ -81,7 +94,8 @@ static void keep_on_duty(struct crew *crew, struct hand *hand)
         string_list argv = strings_from_argv(&pool, hand->argv);
         hand->failures = now_ms - hand->started_ms >= BORROW_STEADY_MS ? 1 : hand->failures + 1;
         hand->restart_ms = now_ms + borrow_back_off_ms(hand->failures);
-        journal_say(crew->journal, "a sidecar ended with status %d, and restarts in %s: %s",
+        journal_say(crew->journal, "%s ended with status %d, and restarts in %s: %s",
+                    is_probe ? "the health check" : "a sidecar",
                     program_status_code(hand->guardian.wait_status),
                     duration_text(hand->restart_ms - now_ms).text, command_text(&pool, &argv));
     }

@@ -11,7 +11,8 @@
 struct hand {
     char **argv; /* NULL if there is no such program */
     struct guardian guardian;
-    bool on_duty; /* of a sidecar: it is restarted if it ends */
+    string_list settings;
+    bool on_duty; /* it is restarted if it ends: a sidecar, or a probe that has not succeeded */
     int failures;
     int64_t started_ms, restart_ms;
 };
@@ -24,16 +25,14 @@ enum {
 
 struct crew {
     LIST_OF(struct hand) hands;
-    struct spawn_signals signals;
-    int64_t grace_ms;
-    int claim_fd; /* guardians keep it, so that the claim outlasts a killed borrower as they do */
+    struct ward_terms terms; /* guardians keep the claim, which so outlasts a killed borrower */
     struct journal *journal;
     pid_list spared; /* children that were there before the crew */
     bool has_strays; /* a guardian was killed, and what it guarded has come to this process */
     int64_t wake_ms;
 };
 
-/* Makes this process a subreaper. Fill in the signals, the grace and the journal beforehand. */
+/* Makes this process a subreaper. Fill in the terms and the journal beforehand. */
 void crew_prepare(struct crew *crew, struct pool *pool, const struct service_plan *plan,
                   const string_list *probe);
 

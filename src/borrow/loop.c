@@ -151,7 +151,7 @@ static void look_for_jobs(struct borrower *borrower)
 static void hear_lookout(struct borrower *borrower)
 {
     borrower->report = lookout_read(&borrower->lookout);
-    borrower->crew.claim_fd = borrower->report.claim_fd;
+    borrower->crew.terms.kept_fd = borrower->report.claim_fd;
     if (*borrower->report.survivor && !borrower->told_of_survivor) {
         borrower->told_of_survivor = true;
         tell(borrower, EVENT_SURVIVOR, borrower->report.survivor);

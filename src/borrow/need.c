@@ -23,15 +23,20 @@ static bool is_in_the_way(const struct record *claim, const struct record *own, 
 
 static const char *describe_claim(struct pool *pool, const struct record *claim)
 {
+    static const char *const names[CLAIM_PURPOSES] = {
+        [CLAIM_FOR_JOB] = "a claim",
+        [CLAIM_FOR_BORROWER] = "another borrower",
+        [CLAIM_FOR_LEASE] = "a lease",
+        [CLAIM_FOR_RESERVATION] = "a reservation",
+    };
     const char *user = user_name(pool, claim->uid);
     /* Only the program: this may go to ntfy, and the arguments are somebody else's business. */
     const char *what =
         claim->command
             ? text_base_name(pool_strndup(pool, claim->command, strcspn(claim->command, " ")))
             : NULL;
-    return pool_printf(pool, "%s of %s%s%s",
-                       claim->purpose == CLAIM_FOR_BORROWER ? "another borrower" : "a claim", user,
-                       what ? ", for " : "", what ? what : "");
+    return pool_printf(pool, "%s of %s%s%s", names[claim->purpose], user, what ? ", for " : "",
+                       what ? what : "");
 }
 
 const char *need_in_ledger(struct pool *pool, const struct records *records,

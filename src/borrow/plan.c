@@ -208,8 +208,11 @@ static bool is_for_the_server(const struct env_setting *setting)
 static int plan_environment(struct planner *planner)
 {
     FOR_EACH(setting, planner->file->settings) {
+        struct service_plan *plan = planner->plan;
         if (is_for_the_server(setting))
-            strings_add(planner->pool, &planner->plan->environment,
+            strings_add(planner->pool,
+                        text_after(setting->name, "LD_") ? &plan->loader_environment
+                                                         : &plan->environment,
                         pool_printf(planner->pool, "%s=%s", setting->name, setting->value));
         else if (!setting->used)
             warn(planner, setting->name, "is no known setting, and is ignored");

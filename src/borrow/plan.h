@@ -12,6 +12,9 @@ struct service_plan {
     LIST_OF(string_list) sidecars;
     string_list environment; /* "NAME=value", for the service and its sidecars */
 
+    /* The same, of LD_ variables. They would keep gpuherd's own programs from starting. */
+    string_list loader_environment;
+
     /* Each may be NULL, or 0. */
     const char *health_url, *ntfy_url, *ntfy_token;
     const char *public_address; /* for messages */

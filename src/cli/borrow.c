@@ -91,6 +91,8 @@ static void print_plan(struct pool *pool, const struct service_plan *plan)
     print_words(pool, "service:", &plan->command);
     FOR_EACH(variable, plan->environment)
         print_word(pool, "with:", *variable);
+    FOR_EACH(variable, plan->loader_environment)
+        print_word(pool, "with:", *variable);
     print_word(pool, "health:", plan->health_url);
     FOR_EACH(sidecar, plan->sidecars)
         print_words(pool, "sidecar:", sidecar);

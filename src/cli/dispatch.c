@@ -3,6 +3,7 @@
 #include "cli/config.h"
 #include "cli/flags.h"
 #include "cli/help.h"
+#include "supervise/descriptors.h"
 
 static int run(struct args *args, char *const words[])
 {
@@ -33,6 +34,7 @@ static bool may_not_fail(const struct args *args, char *const words[])
 
 int dispatch(const struct command *command, char *const words[])
 {
+    descriptors_reserve_standard();
     AUTO_POOL struct pool pool = {0};
     struct args args = args_create(&pool, command);
     int exit_code = run(&args, words);

@@ -14,6 +14,15 @@ void descriptors_close_inherited(void)
     }
 }
 
+void descriptors_reserve_standard(void)
+{
+    int fd = 0;
+    do
+        fd = open("/", O_PATH | O_CLOEXEC);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    close_fd(&fd);
+}
+
 void descriptors_silence(int stream)
 {
     int nothing = open("/dev/null", O_RDWR);

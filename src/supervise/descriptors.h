@@ -1,8 +1,11 @@
-/* Letting go of descriptors that a supervisor has no use for. */
+/* The descriptors that a process was started with. */
 #pragma once
 
 /* Those above stderr that it inherited. Its own all close on exec, which tells them apart. */
 void descriptors_close_inherited(void);
+
+/* Keeps files from being opened as standard streams that were left closed. They stay unusable. */
+void descriptors_reserve_standard(void);
 
 /* Points a standard stream at /dev/null. */
 void descriptors_silence(int stream);

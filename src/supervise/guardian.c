@@ -5,8 +5,6 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-#include "base/list.h"
-#include "supervise/ward.h"
 #include "sys/program.h"
 
 /*
@@ -25,33 +23,41 @@ static _Noreturn void become_guardian(char *const argv[], int socket, int kept_f
     fcntl(kept_fd, F_SETFD, 0);
     execv("/proc/self/exe", argv);
     (void)!write(STDERR_FILENO, complaint, sizeof complaint - 1);
-    _exit(EXIT_CANNOT_RUN);
+    send(socket, &(int){W_EXITCODE(EXIT_CANNOT_RUN, 0)}, sizeof(int), MSG_NOSIGNAL);
+    _exit(0);
 }
 
-int guardian_start(struct guardian *guardian, const struct spawn *spawn, int64_t grace_ms,
-                   int kept_fd, struct error *err)
+static char **guardian_words(struct pool *pool, char *const argv[], const string_list *settings)
+{
+    string_list words = {0};
+    strings_add(pool, &words, GUARDIAN_NAME);
+    FOR_EACH(setting, *settings)
+        strings_add(pool, &words, *setting);
+    strings_add(pool, &words, "--");
+    for (; *argv; argv++)
+        strings_add(pool, &words, *argv);
+    return strings_to_argv(pool, &words);
+}
+
+int guardian_start(struct guardian *guardian, char *const argv[], const string_list *settings,
+                   struct ward_terms terms, struct error *err)
 {
     *guardian =
         (struct guardian){.program_ended = true, .wait_status = W_EXITCODE(EXIT_CANNOT_RUN, 0)};
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_set(err, errno, "cannot start %s", spawn->argv[0]);
+        return error_set(err, errno, "cannot start %s", argv[0]);
     AUTO_CLOSE int own_end = ends[0];
     AUTO_CLOSE int guardians_end = ends[1];
-    struct ward_terms terms = {*spawn->signals, grace_ms, kept_fd};
     send(own_end, &terms, sizeof terms, MSG_NOSIGNAL);
 
     AUTO_POOL struct pool pool = {0};
-    string_list words = {0};
-    strings_add(&pool, &words, GUARDIAN_NAME);
-    for (char *const *word = spawn->argv; *word; word++)
-        strings_add(&pool, &words, *word);
-    char **argv = strings_to_argv(&pool, &words);
+    char **words = guardian_words(&pool, argv, settings);
     pid_t pid = fork();
     if (pid < 0)
-        return error_set(err, errno, "cannot start %s", spawn->argv[0]);
+        return error_set(err, errno, "cannot start %s", argv[0]);
     if (pid == 0)
-        become_guardian(argv, guardians_end, kept_fd);
+        become_guardian(words, guardians_end, terms.kept_fd);
     *guardian = (struct guardian){.pid = pid, .socket = take_fd(&own_end)};
     return 0;
 }

@@ -5,9 +5,8 @@
  */
 #pragma once
 
-#include <stdint.h>
-
-#include "supervise/spawn.h"
+#include "base/list.h"
+#include "supervise/ward.h"
 
 /* A zeroed one guards nothing. */
 struct guardian {
@@ -18,9 +17,9 @@ struct guardian {
     bool was_killed; /* so that what it guarded may be left */
 };
 
-/* `grace_ms` is the time from SIGTERM to SIGKILL. The guardian holds `kept_fd` to its end. */
-int guardian_start(struct guardian *guardian, const struct spawn *spawn, int64_t grace_ms,
-                   int kept_fd, struct error *err);
+/* `settings` are "NAME=value", for the program and not for its guardian. */
+int guardian_start(struct guardian *guardian, char *const argv[], const string_list *settings,
+                   struct ward_terms terms, struct error *err);
 
 /* Has SIGTERM or SIGKILL sent to the whole tree. It never blocks. */
 void guardian_order(const struct guardian *guardian, int signal);

@@ -10,6 +10,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "supervise/descendants.h"
 #include "supervise/descriptors.h"
 #include "supervise/title.h"
@@ -113,8 +114,21 @@ static int start(struct ward *ward, const struct spawn *spawn, struct error *err
     return spawn_release(&program, err);
 }
 
-int ward_keep(char *const argv[])
+/* Gives the program's words, of which there may be none. */
+static char *const *apply_settings(char *const words[])
 {
+    AUTO_POOL struct pool pool = {0};
+    string_list settings = {0};
+    for (; *words && !text_equal(*words, "--"); words++)
+        strings_add(&pool, &settings, *words);
+    program_change_environment(&settings);
+    return *words ? words + 1 : words;
+}
+
+int ward_keep(char *const words[])
+{
+    char *const *argv = apply_settings(words);
+    descriptors_reserve_standard();
     struct ward_terms terms;
     AUTO_CLOSE int socket = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (!argv[0] || recv(socket, &terms, sizeof terms, 0) != sizeof terms) {

@@ -11,9 +11,9 @@
 /* The first message on its standard input, a socket. The others are signals' numbers. */
 struct ward_terms {
     struct spawn_signals signals;
-    int64_t grace_ms;
-    int kept_fd;
+    int64_t grace_ms; /* from SIGTERM to SIGKILL */
+    int kept_fd;      /* which the guardian holds to its end */
 };
 
-/* Runs the program, and returns an exit code once nothing of it is left. */
-int ward_keep(char *const argv[]);
+/* Runs "[NAME=value...] -- PROGRAM...", and returns an exit code once nothing of that is left. */
+int ward_keep(char *const words[]);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -57,8 +58,11 @@ static struct call play_faults(const char *function, long gpu)
         machine = sleep_unlocked(HANG_RECHECK_MS);
         fault = find_fault(machine, function, gpu);
     }
+    char **environment = environ;
     if (fault.delay_ms)
         machine = sleep_unlocked(fault.delay_ms);
+    if (environ != environment) /* a driver may call getenv at any moment of a call */
+        abort();
     return (struct call){.status = (int)fault.error, .machine = machine};
 }
 
