@@ -70,7 +70,9 @@ def test_claims_and_waiters(machine):
 def test_a_claim_that_has_passed_to_a_tracked_job(machine):
     machine.sim.add_gpus(1)
     start_ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
-    revive(machine, "claim-tracked", start_ticks=1, job_pid=os.getpid(), job_start_ticks=start_ticks)
+    revive(
+        machine, "claim-tracked", start_ticks=1, job_pid=os.getpid(), job_start_ticks=start_ticks
+    )
     assert [claim["pid"] for claim in machine.status()["gpus"][0]["claims"]] == [os.getpid()]
 
 
