@@ -8,7 +8,8 @@ import pytest
 from harness.borrower import JobFolder
 from harness.build import ROOT
 from harness.checks import wait_until
-from harness.ntfy import Ntfy, free_port
+from harness.ntfy import Ntfy
+from harness.ports import free_port
 from harness.process import is_alive
 
 EXAMPLE = (ROOT / "share/examples/config.env").read_text()

@@ -9,7 +9,8 @@ import pytest
 
 from harness.borrower import Borrower, descendants, serving
 from harness.checks import wait_until
-from harness.ntfy import HIGH, Ntfy, free_port
+from harness.ntfy import HIGH, Ntfy
+from harness.ports import free_port
 from harness.process import is_alive
 from harness.web import Web
 

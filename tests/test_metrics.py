@@ -11,7 +11,8 @@ from collections import Counter
 from harness import ALICE, BOB, ROOT, NvmlError, require_tool, wait_until
 from harness.jobs import enqueue, hold
 from harness.metrics import Listener
-from harness.nats import NatsServer, lasting_port
+from harness.nats import NatsServer
+from harness.ports import free_port
 
 MIB, GIB = 2**20, 2**30
 ME = pwd.getpwuid(os.geteuid()).pw_name
@@ -218,7 +219,7 @@ def test_health_follows_the_fleets_server(machine):
 
 class Prometheus:
     def __init__(self, machine, target):
-        self.address = f"127.0.0.1:{lasting_port()}"
+        self.address = f"127.0.0.1:{free_port()}"
         job = {"job_name": "gpuherd", "static_configs": [{"targets": [target]}]}
         config = {"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]}
         (machine.work / "prometheus.yml").write_text(json.dumps(config))

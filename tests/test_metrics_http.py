@@ -10,6 +10,7 @@ import pytest
 
 from harness import wait_until
 from harness.metrics import Listener
+from harness.ports import free_port
 
 CONNECTION_LIMIT = 128
 
@@ -75,7 +76,7 @@ def test_a_taken_address_is_named(machine, listener):
 
 
 def test_a_restarted_agent_gets_its_port_back(machine):
-    first = Listener(machine.spawn("agent", "--listen", "0"))
+    first = Listener(machine.spawn("agent", "--listen", free_port()))
     exchange(first, b"GET /healthz HTTP/1.0\r\n\r\n")
     first.agent.kill()
     Listener(machine.spawn("agent", "--listen", first.address)).wait_for_health(200)

@@ -15,7 +15,7 @@ import pytest
 
 from harness import ROOT, require_tool, wait_until
 from harness.llama import Llama
-from harness.nats import lasting_port
+from harness.ports import free_port
 from harness.slurm import running_slurm
 
 PAGE = (ROOT / "docs/recipes.md").read_text()
@@ -137,7 +137,7 @@ def test_an_administrator(fleet):
     first.serve("/models/idle.gguf")
     second.occupy(gpu=0, util=90)
     for node in reversed(nodes):
-        blanks["9835"] = lasting_port()  # the first machine's, in the end
+        blanks["9835"] = free_port()  # the first machine's, in the end
         node.write_config(localize(config, blanks))
         node.agent = start(node, agent, **identity(node))
     fleet.wait_for(*fleet.nodes)
@@ -181,7 +181,7 @@ def test_a_model_on_idle_slurm_nodes(machine):
 def test_model_servers_on_three_machines(fleet):
     serve, ask, find_room, spawn = blocks("Model servers on three machines")
     llama = Llama()
-    blanks = start_hub(fleet) | {"8080": lasting_port(), "8081": lasting_port()}
+    blanks = start_hub(fleet) | {"8080": free_port(), "8081": free_port()}
     addresses = {f"gpu{number}": f"127.0.0.{number}" for number in (1, 2, 3)}
     for name, address in addresses.items():
         node = fleet.add(name)

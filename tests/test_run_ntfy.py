@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from harness.jobs import FAILED, enqueue, granted, hold, picks, refusal
-from harness.ntfy import Ntfy, free_port
+from harness.ntfy import Ntfy
+from harness.ports import free_port
 
 
 def test_only_a_job_that_waited_is_announced(machine):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.build import ROOT, TOOLS
 from harness.checks import PATIENCE_SECS, require_conda, require_tool
-from harness.ntfy import free_port
+from harness.ports import free_port
 
 RECIPE = ROOT / "tests/workloads/tiny_gguf.py"
 

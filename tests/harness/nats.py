@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import random
 import select
 import socket
 import threading
@@ -11,16 +10,9 @@ from typing import Any
 
 from harness.checks import PATIENCE_SECS, require_tool, wait_until
 from harness.machine import Machine
+from harness.ports import free_port
 
 BUCKET = "gpuherd"
-
-
-def lasting_port() -> int:
-    """A free port below the ephemeral ones, so that no client takes it while its server is down."""
-    while True:
-        port = random.SystemRandom().randrange(10_000, 32_000)
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
 
 
 class NatsServer:
@@ -29,7 +21,7 @@ class NatsServer:
     def __init__(self, machine: Machine) -> None:
         self._program = require_tool("nats-server")
         self._machine = machine
-        self.port = lasting_port()
+        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"nats://{self.address}"
 

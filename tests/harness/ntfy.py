@@ -1,21 +1,16 @@
 """A real ntfy server on loopback."""
 
 import json
-import socket
 import urllib.request
 from typing import Any
 
 from harness.checks import PATIENCE_SECS, require_tool, wait_until
 from harness.machine import Machine
+from harness.ports import free_port
 
 HIGH = 4  # as a message's "priority"; the default is left out
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 class Ntfy:

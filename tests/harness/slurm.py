@@ -12,7 +12,7 @@ from typing import Any
 from harness.cgroups import Cgroup
 from harness.checks import require, require_root, require_tool, wait_until
 from harness.machine import Machine
-from harness.ntfy import free_port
+from harness.ports import free_port
 from harness.process import Process
 
 FREEZER = Path("/sys/fs/cgroup/freezer")
