@@ -30,6 +30,9 @@ class Ntfy:
         self._config = machine.root / f"ntfy-{address}.yml"
         # Reading the topic again and again must not use up the allowance of requests.
         settings = {"listen_http": address, "visitor_request_limit_burst": 100_000} | settings
+        # Its cache in memory fails a read or a write that meets the other.
+        settings["cache_file"] = str(self._config.with_suffix(".cache"))
+        settings["cache_startup_queries"] = "pragma journal_mode = WAL; pragma synchronous = off;"
         if private:
             database = str(self._config.with_suffix(".db"))
             settings |= {"auth_file": database, "auth_default_access": "read-only"}

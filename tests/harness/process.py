@@ -15,11 +15,12 @@ from harness.checks import PATIENCE_SECS, wait_until
 
 
 def is_alive(pid: int) -> bool:
-    """Whether the process exists and is no zombie."""
+    """Whether the process exists and has not ended. A zombie whose other threads run has not."""
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
     except OSError:
         return False
+    return state not in b"ZX" or (state == b"Z" and int(fields[16]) > 1)
 
 
 class Process:
