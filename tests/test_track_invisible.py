@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import subprocess
+import time
 from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGTERM, SIGUSR1, SIGUSR2
 
@@ -80,6 +81,17 @@ def test_ctrl_z_stops_the_job_and_fg_gives_it_the_terminal_again(shell):
         wait_until(lambda: state(job) != "T", "the job to go on")
     shell.type("9\n")
     assert status_at_prompt(shell, 4) == 9
+
+
+def test_a_stop_right_after_a_resumption_stands(shell):
+    shell.type("gpuherd track sh -c 'echo \"pid=$$ \"; exec sleep infinity' &\n")
+    job = announced_pid(shell)
+    tracker = parent(job)
+    for pause_us in range(0, 400, 5):
+        os.killpg(tracker, signal.SIGCONT)
+        time.sleep(pause_us / 1e6)
+        os.killpg(tracker, signal.SIGTSTP)
+        wait_until(lambda: state(tracker) == state(job) == "T", f"the stop after {pause_us} us")
 
 
 def test_a_job_that_stops_itself_gives_the_shell_its_prompt(shell):

@@ -159,6 +159,19 @@ static bool take_repeat(int signal)
     return sigtimedwait(&one, NULL, &(struct timespec){0}) == signal;
 }
 
+/* SIGCONT and the stop signals each discard the other where it is pending, as with the witness. */
+static bool is_superseded(int signal)
+{
+    static const int stops[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+    sigset_t pending;
+    sigpending(&pending);
+    for (size_t i = 0; i < ARRAY_SIZE(stops); i++)
+        if ((signal == SIGCONT && sigismember(&pending, stops[i])) ||
+            (signal == stops[i] && sigismember(&pending, SIGCONT)))
+            return true;
+    return false;
+}
+
 /* Sends the job a signal that it would have had without a proxy, unless it has had it already. */
 static void pass_on(const struct proxy *proxy, const siginfo_t *info)
 {
@@ -171,7 +184,7 @@ static void pass_on(const struct proxy *proxy, const siginfo_t *info)
     while (to_group && signal < SIGRTMIN && take_repeat(signal))
         witness_saw(&proxy->witness, signal);
     pid_t group = getpgid(proxy->job);
-    if (sender == proxy->job || (to_group && group == getpgrp()))
+    if (sender == proxy->job || (to_group && group == getpgrp()) || is_superseded(signal))
         return;
     if (to_group && group == proxy->job)
         killpg(group, signal);
