@@ -16,11 +16,9 @@ void descriptors_close_inherited(void)
 
 void descriptors_reserve_standard(void)
 {
-    int fd = 0;
-    do
-        fd = open("/", O_PATH | O_CLOEXEC);
-    while (fd >= 0 && fd <= STDERR_FILENO);
-    close_fd(&fd);
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/", O_PATH | O_CLOEXEC); /* it gets the lowest number that is free */
 }
 
 void descriptors_silence(int stream)
