@@ -21,7 +21,8 @@ def chosen_names() -> list[str]:
     names: list[str] = parser.parse_args().names
     for name in set(names) - set(known):
         parser.error(f"no benchmark is called {name}; there are: {', '.join(known)}")
-    return names or known
+    # It deletes 200,000 files, and ext4 is then slow to make the ledger's for some minutes.
+    return names or sorted(known, key=lambda name: name == "history")
 
 
 def run_benchmark(name: str, programs: Path) -> bool:
