@@ -17,8 +17,7 @@ const struct identity *life_self(void);
 /* Takes the lock by which other PID namespaces see that the record's process lives. */
 int life_hold(int record_fd);
 
-/* Also sets the record's `foreign` and `stopped`, and gives a dead tracker's claim its job's PID.
- */
+/* Also sets `foreign` and `stopped`, and gives a dead tracker's claim its job's PID. */
 bool life_stands(int record_fd, const struct origin *origin, struct record *record);
 
 /* Whether a record that does not stand has surely ended, and may be removed. */

@@ -10,6 +10,7 @@
 #include "ledger/folder.h"
 #include "sys/file.h" /* NOLINT(readability-duplicate-include): not <sys/file.h> */
 #include "sys/proc.h"
+#include "sys/program.h"
 
 /* A holder needs about a millisecond. A crowd of them is waited out as long as it moves. */
 #define STUCK_MS 5000
@@ -93,9 +94,7 @@ static int enter(struct pool *pool, bool exclusive, struct ledger_lock *lock, st
         return dir;
 
     /* A Ctrl-Z that stopped the holder would stop every launch on the machine. */
-    sigset_t stop;
-    sigemptyset(&stop);
-    sigaddset(&stop, SIGTSTP);
+    sigset_t stop = program_only_signal(SIGTSTP);
     pthread_sigmask(SIG_BLOCK, &stop, &lock->signal_mask);
     lock->held = true;
     lock->dir = take_fd(&dir);

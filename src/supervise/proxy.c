@@ -110,9 +110,7 @@ static void count_reaped(struct proxy *proxy, pid_t child, const struct rusage *
 /* Has the signal's default effect on this process. */
 static void suffer(int number)
 {
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, number);
+    sigset_t one = program_only_signal(number);
     signal(number, SIG_DFL);
     raise(number);
     pthread_sigmask(SIG_UNBLOCK, &one, NULL);
@@ -153,9 +151,7 @@ static bool reap(struct proxy *proxy, int *job_status)
 
 static bool take_repeat(int signal)
 {
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, signal);
+    sigset_t one = program_only_signal(signal);
     return sigtimedwait(&one, NULL, &(struct timespec){0}) == signal;
 }
 

@@ -138,9 +138,7 @@ int ward_keep(char *const words[])
     descriptors_silence(STDIN_FILENO);
     fcntl(terms.kept_fd, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    sigset_t on_child;
-    sigemptyset(&on_child);
-    sigaddset(&on_child, SIGCHLD);
+    sigset_t on_child = program_only_signal(SIGCHLD);
     AUTO_CLOSE int child_exits = signalfd(-1, &on_child, SFD_CLOEXEC);
 
     struct error err;

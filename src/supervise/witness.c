@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "supervise/title.h"
 #include "sys/proc.h"
+#include "sys/program.h"
 
 /* Slurm and systemd signal a job's processes one after the other. */
 #define STRAGGLER_MS 10
@@ -23,9 +24,7 @@ enum {
 
 static bool take_signal(int signal)
 {
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, signal);
+    sigset_t one = program_only_signal(signal);
     struct timespec patience = clock_timespec(STRAGGLER_MS);
     return TEMP_FAILURE_RETRY(sigtimedwait(&one, NULL, &patience)) == signal;
 }

@@ -73,6 +73,14 @@ bool program_ignores(int signal)
     return sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+sigset_t program_only_signal(int signal)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, signal);
+    return signals;
+}
+
 sigset_t program_stop_signals(void)
 {
     sigset_t signals;

@@ -33,6 +33,8 @@ int program_status_code(int wait_status);
 /* Whether this process was started with the signal ignored, as nohup does with SIGHUP. */
 bool program_ignores(int signal);
 
+sigset_t program_only_signal(int signal);
+
 /* SIGINT, SIGTERM, and SIGHUP unless that is ignored. */
 sigset_t program_stop_signals(void);
 

@@ -46,19 +46,10 @@ static void prepare_farewell(void)
     }
 }
 
-static sigset_t only_suspension(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTSTP);
-    return signals;
-}
-
-/* ncurses would drop a Ctrl-Z that comes while it paints. It leaves alone one that it finds
- * ignored. */
+/* ncurses drops a Ctrl-Z that comes while it paints, unless it finds the signal ignored. */
 static SCREEN *start_curses(void)
 {
-    sigset_t suspension = only_suspension();
+    sigset_t suspension = program_only_signal(SIGTSTP);
     pthread_sigmask(SIG_BLOCK, &suspension, NULL);
     sighandler_t inherited = signal(SIGTSTP, SIG_IGN);
     SCREEN *screen = newterm(NULL, stdout, stdin);
@@ -69,7 +60,7 @@ static SCREEN *start_curses(void)
 
 static void suspend(void)
 {
-    sigset_t suspension = only_suspension();
+    sigset_t suspension = program_only_signal(SIGTSTP);
     endwin();
     pthread_sigmask(SIG_UNBLOCK, &suspension, NULL);
     pthread_sigmask(SIG_BLOCK, &suspension, NULL);
