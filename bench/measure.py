@@ -18,17 +18,18 @@ class Figure:
     unit: str
     at_most: float | None = None  # the target
     remark: str = ""
+    at_least: float | None = None
 
     @property
     def is_met(self) -> bool:
-        return self.at_most is None or self.value <= self.at_most
+        is_low_enough = self.at_most is None or self.value <= self.at_most
+        return is_low_enough and (self.at_least is None or self.value >= self.at_least)
 
     def __str__(self) -> str:
         notes = [self.remark] if self.remark else []
-        if self.at_most is not None:
-            notes.append(
-                f"target {self.at_most:g} {self.unit}: {'met' if self.is_met else 'MISSED'}"
-            )
+        target = self.at_least if self.at_most is None else self.at_most
+        if target is not None:
+            notes.append(f"target {target:g} {self.unit}: {'met' if self.is_met else 'MISSED'}")
         return f"{self.label:<44}{self.value:8.2f} {self.unit:<4}{'; '.join(notes)}".rstrip()
 
 

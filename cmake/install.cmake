@@ -4,7 +4,7 @@ install(TARGETS gpuherd DESTINATION bin)
 install(FILES ${PROJECT_BINARY_DIR}/with-gpu DESTINATION bin)
 
 option(GPUHERD_BUNDLED "Prepare the helpers for libraries that travel with them" OFF)
-foreach(helper gpuherd-http gpuherd-fleet gpuherd-top)
+foreach(helper gpuherd-http gpuherd-server gpuherd-fleet gpuherd-top)
     if(TARGET ${helper})
         install(TARGETS ${helper} DESTINATION libexec/gpuherd)
         if(GPUHERD_BUNDLED)

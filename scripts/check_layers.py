@@ -11,7 +11,8 @@ from pathlib import Path
 ROWS = [
     "bin",
     "cmd",
-    "run jobs track report borrow agent top doctor",
+    "run jobs track report borrow agent gateway top doctor",
+    "serving",
     "claim service history fleet",
     "node",
     "workers",

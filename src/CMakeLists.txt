@@ -16,12 +16,16 @@ list(FILTER sources EXCLUDE REGEX "/bin/[^/]*$")
 # These need libcurl, which only gpuherd-http links.
 file(GLOB http_sources CONFIGURE_DEPENDS net/http_client.c net/ntfy_sender.c service/health_probe.c)
 list(REMOVE_ITEM sources ${http_sources})
-# These need libevent, llhttp or libnats, which only the fleet's helper program links.
-file(GLOB fleet_sources CONFIGURE_DEPENDS agent/agent.c agent/link.c agent/listen.c fleet/bus*.c
-    doctor/check_fleet.c net/http_server.c)
+# These need libevent or llhttp, which only gpuherd-server and gpuherd-fleet link.
+file(GLOB server_sources CONFIGURE_DEPENDS agent/agent.c agent/listen.c cmd/servers.c
+    gateway/gateway.c net/http_call.c net/http_connection.c net/http_get.c net/http_server.c
+    serving/launcher.c serving/replica*.c)
+# These need libnats, which only gpuherd-fleet links.
+file(GLOB fleet_sources CONFIGURE_DEPENDS agent/link.c fleet/bus*.c doctor/check_fleet.c
+    gateway/fleet_link.c)
 # These need ncurses, which only gpuherd-top links.
 file(GLOB top_sources CONFIGURE_DEPENDS top/fleet.c top/loop.c top/screen.c)
-list(REMOVE_ITEM sources ${fleet_sources} ${top_sources})
+list(REMOVE_ITEM sources ${server_sources} ${fleet_sources} ${top_sources})
 add_library(herd STATIC ${sources})
 # Not -I: sys/file.h and sys/user.h must not hide the system's headers of the same names.
 target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
@@ -65,17 +69,28 @@ helper_program(http "--ntfy and --health" libcurl ${http_sources})
 # Debian 12 and Ubuntu have llhttp only as C source, in the package node-llhttp.
 find_file(LLHTTP_SOURCE llhttp.c PATHS /usr/share/llhttp)
 find_path(LLHTTP_HEADERS llhttp.h PATHS /usr/share/include/llhttp)
-set(fleet_packages "libnats>=3.4" libevent libcrypto)
+set(server_packages libevent_core)
 if(NOT (LLHTTP_SOURCE AND LLHTTP_HEADERS))
-    list(APPEND fleet_packages "libllhttp>=8")
+    list(APPEND server_packages "libllhttp>=8")
 endif()
-helper_program(fleet "agent and --fleet" "${fleet_packages}" ${fleet_sources})
-if(TARGET gpuherd-fleet AND LLHTTP_SOURCE AND LLHTTP_HEADERS)
-    get_filename_component(llhttp_folder ${LLHTTP_SOURCE} DIRECTORY)
-    add_library(llhttp STATIC ${LLHTTP_SOURCE} ${llhttp_folder}/api.c ${llhttp_folder}/http.c)
-    target_include_directories(llhttp SYSTEM PUBLIC ${LLHTTP_HEADERS})
-    target_compile_options(llhttp PRIVATE -w)
-    target_link_libraries(gpuherd-fleet PRIVATE llhttp)
+pkg_check_modules(server_libraries IMPORTED_TARGET ${server_packages})
+if(server_libraries_FOUND)
+    add_library(herd-server OBJECT ${server_sources})
+    target_link_libraries(herd-server PUBLIC herd PkgConfig::server_libraries)
+    if(LLHTTP_SOURCE AND LLHTTP_HEADERS)
+        get_filename_component(llhttp_folder ${LLHTTP_SOURCE} DIRECTORY)
+        add_library(llhttp STATIC ${LLHTTP_SOURCE} ${llhttp_folder}/api.c ${llhttp_folder}/http.c)
+        target_include_directories(llhttp SYSTEM PUBLIC ${LLHTTP_HEADERS})
+        target_compile_options(llhttp PRIVATE -w)
+        target_link_libraries(herd-server PUBLIC llhttp)
+    endif()
 endif()
+helper_program(server "agent and gateway" "${server_packages}")
+helper_program(fleet "--fleet" "libnats>=3.4;libcrypto;${server_packages}" ${fleet_sources})
+foreach(helper gpuherd-server gpuherd-fleet)
+    if(TARGET ${helper})
+        target_link_libraries(${helper} PRIVATE herd-server)
+    endif()
+endforeach()
 
 helper_program(top "top" ncursesw ${top_sources})

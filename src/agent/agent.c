@@ -6,16 +6,17 @@
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
 
-#include "agent/link.h"
 #include "agent/listen.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "sys/program.h"
 
 #define MAX_FLEET_INTERVAL_MS 2000
 
 struct agent {
+    struct agent_parts parts;
     struct event_base *loop;
-    struct observer *observer;
+    int wakeup_fd;     /* an eventfd, written after each reading */
     struct link *link; /* or NULL */
     struct observation *shown;
     struct agent_view view;
@@ -24,13 +25,12 @@ struct agent {
 static void refresh_view(struct agent *agent)
 {
     observation_drop(&agent->shown);
-    const struct observation *seen = agent->shown = observer_latest(agent->observer);
+    const struct observation *seen = agent->shown = observer_latest(agent->parts.observer);
     static const worker_list no_workers;
-    agent->view.observer = agent->observer;
     agent->view.failure = seen->failure;
     agent->view.snapshot = seen->failure ? NULL : &seen->snapshot;
     agent->view.workers = seen->failure ? &no_workers : &seen->workers;
-    agent->view.fleet_connected = agent->link && link_is_up(agent->link);
+    agent->view.fleet_connected = agent->link && agent->parts.plan->transport->is_up(agent->link);
 }
 
 /* Also called on a timer, to notice an overdue reading or a lost server. */
@@ -39,7 +39,7 @@ static void on_wakeup(evutil_socket_t wakeup_fd, short what, void *state)
     struct agent *agent = state;
     eventfd_t count = 0;
     if (what & EV_READ && eventfd_read(wakeup_fd, &count) == 0 && agent->link)
-        link_notify(agent->link);
+        agent->parts.plan->transport->notify(agent->link);
     refresh_view(agent);
 }
 
@@ -49,13 +49,22 @@ static void on_signal(evutil_socket_t signals, short what, void *loop)
     event_base_loopbreak(loop);
 }
 
-/* Before any thread starts, so that none of them is interrupted. */
-static int catch_signals(void)
+static void on_reading(void *state, const struct observation *seen)
 {
-    sigset_t stops = program_stop_signals();
-    signal(SIGPIPE, SIG_IGN);
-    pthread_sigmask(SIG_BLOCK, &stops, NULL);
-    return signalfd(-1, &stops, SFD_CLOEXEC);
+    struct agent *agent = state;
+    if (seen->failure)
+        counters_skip_reading(&agent->parts.counters);
+    else
+        counters_add_reading(&agent->parts.counters, &seen->snapshot, &seen->records, clock_now_ms());
+    eventfd_write(agent->wakeup_fd, 1);
+    if (agent->parts.launcher)
+        launcher_notify(agent->parts.launcher);
+}
+
+static void on_inventory(void *state, const char *text, bool has_servers)
+{
+    const struct agent *agent = state;
+    agent->parts.plan->transport->set_inventory(agent->link, has_servers ? text : NULL);
 }
 
 static bool watch(struct event_base *loop, int fd, event_callback_fn callback, void *state,
@@ -66,35 +75,53 @@ static bool watch(struct event_base *loop, int fd, event_callback_fn callback, v
     return event && event_add(event, timeout) == 0;
 }
 
-int agent_run(const struct agent_plan *plan, struct error *err)
+static int start(struct agent *agent, struct http_server **server, struct error *err)
 {
-    struct agent agent = {.loop = event_base_new(), .view.has_fleet = plan->fleet != NULL};
-    log_limit_repeats();
+    struct agent_parts *parts = &agent->parts;
+    const struct agent_plan *plan = parts->plan;
+    sigset_t stops = program_stop_signals(), blocked = stops;
+    sigaddset(&blocked, SIGPIPE);
+    /* Before any thread starts, so that none of them is interrupted. */
+    struct launcher_plan launcher = {plan->catalogue_path, plan->self.borrow_only, true,
+                                     spawn_take_signals(&blocked), on_inventory, agent};
+    if (!agent->loop ||
+        !watch(agent->loop, signalfd(-1, &stops, SFD_CLOEXEC), on_signal, agent->loop, NULL) ||
+        !watch(agent->loop, agent->wakeup_fd, on_wakeup, agent, &(struct timeval){.tv_usec = 600000}))
+        return error_set(err, errno, "cannot set up the agent's loop");
+
     /* A worker must be seen to be busy before its lease runs out. */
     int64_t interval_ms =
         plan->fleet ? MIN(plan->interval_ms, MAX_FLEET_INTERVAL_MS) : plan->interval_ms;
-    struct observer_plan observer_plan = {plan->cgroup, interval_ms, plan->driver_timeout_ms,
-                                          eventfd(0, EFD_CLOEXEC)};
-    if (!agent.loop || !watch(agent.loop, catch_signals(), on_signal, agent.loop, NULL) ||
-        !watch(agent.loop, observer_plan.wakeup_fd, on_wakeup, &agent,
-               &(struct timeval){.tv_usec = 600000}))
-        return error_set(err, errno, "cannot set up the agent's loop");
-
-    struct http_server *server = NULL;
-    int result = 0;
-    if (plan->listen)
-        result = listen_open(agent.loop, plan->listen, &agent.view, &server, err);
-    if (result == 0)
-        result = observer_start(&observer_plan, &agent.observer, err);
+    struct observer_plan observer = {plan->cgroup, interval_ms, plan->driver_timeout_ms, on_reading, agent};
+    int result = plan->listen ? listen_open(agent->loop, plan->listen, &agent->view, server, err) : 0;
     if (result == 0 && plan->fleet)
-        result = link_start(plan->fleet, plan->self, agent.observer, &agent.link, err);
-    if (result == 0) {
-        refresh_view(&agent);
-        if (event_base_dispatch(agent.loop) < 0)
-            result = error_set(err, errno, "the agent's loop failed");
-    }
+        result = launcher_open(&launcher, &parts->launcher, err);
+    if (result == 0)
+        result = observer_start(&observer, &parts->observer, err);
+    if (result == 0 && plan->fleet)
+        result = plan->transport->start(parts, &agent->link, err);
+    return result == 0 && plan->fleet ? launcher_start(parts->launcher, parts->observer, err) : result;
+}
+
+int agent_run(const struct agent_plan *plan, struct error *err)
+{
+    static struct agent agent; /* its threads outlive this call */
+    agent = (struct agent){.parts.plan = plan,
+                           .loop = event_base_new(),
+                           .wakeup_fd = eventfd(0, EFD_CLOEXEC),
+                           .view = {.has_fleet = plan->fleet != NULL, .counters = &agent.parts.counters}};
+    log_limit_repeats();
+    struct http_server *server = NULL;
+    int result = start(&agent, &server, err);
+    if (result < 0)
+        return result;
+    refresh_view(&agent);
+    if (event_base_dispatch(agent.loop) < 0)
+        result = error_set(err, errno, "the agent's loop failed");
     http_server_close(server);
-    if (agent.link)
-        link_stop(agent.link);
+    if (plan->fleet) {
+        plan->transport->stop(agent.link);
+        launcher_stop(agent.parts.launcher);
+    }
     return result;
 }

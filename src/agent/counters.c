@@ -49,6 +49,7 @@ static bool is_borrowed(const struct gpu_view *view)
 void counters_add_reading(struct counters *counters, const struct snapshot *snapshot,
                           const struct records *records, int64_t now_ms)
 {
+    pthread_mutex_lock(&counters->lock);
     count_borrowers(counters, &records->borrowers, now_ms);
     counters->totals.borrowed_gpu_secs +=
         (double)counters->borrowed_gpus * (double)(now_ms - counters->read_ms) / 1000;
@@ -56,9 +57,28 @@ void counters_add_reading(struct counters *counters, const struct snapshot *snap
     counters->borrowed_gpus = 0;
     FOR_EACH(view, snapshot->gpus)
         counters->borrowed_gpus += is_borrowed(view);
+    pthread_mutex_unlock(&counters->lock);
 }
 
 void counters_skip_reading(struct counters *counters)
 {
+    pthread_mutex_lock(&counters->lock);
     counters->borrowed_gpus = 0;
+    pthread_mutex_unlock(&counters->lock);
+}
+
+void counters_add_answer(struct counters *counters, const struct placement *answer)
+{
+    pthread_mutex_lock(&counters->lock);
+    counters->totals.answers[answer->action]++;
+    counters->totals.leases[answer->action] += answer->lease != NULL;
+    pthread_mutex_unlock(&counters->lock);
+}
+
+struct totals counters_totals(struct counters *counters)
+{
+    pthread_mutex_lock(&counters->lock);
+    struct totals totals = counters->totals;
+    pthread_mutex_unlock(&counters->lock);
+    return totals;
 }

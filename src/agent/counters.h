@@ -1,6 +1,8 @@
 /* What the agent counts from one reading to the next, for /metrics. */
 #pragma once
 
+#include <pthread.h>
+
 #include "types/placement.h"
 #include "types/snapshot.h"
 
@@ -17,8 +19,9 @@ struct counted_borrower {
     int64_t seen_ms;
 };
 
-/* Start from a zeroed one. */
+/* Start from a zeroed one. Any thread may call the functions below. */
 struct counters {
+    pthread_mutex_t lock;
     struct totals totals;
     struct pool pool;
     LIST_OF(struct counted_borrower) borrowers;
@@ -32,3 +35,7 @@ void counters_add_reading(struct counters *counters, const struct snapshot *snap
 
 /* After a reading that failed, so that the time until the next is not counted. */
 void counters_skip_reading(struct counters *counters);
+
+void counters_add_answer(struct counters *counters, const struct placement *answer);
+
+struct totals counters_totals(struct counters *counters);

@@ -16,6 +16,7 @@
 #define FIRST_READING_MS 10000
 #define STOP_TIMEOUT_MS 1000
 #define SEEN_EVERY_MS 10000
+#define INVENTORY_EVERY_MS 1500 /* unless it changes; so with every other heartbeat */
 
 struct link {
     struct pool pool;
@@ -25,6 +26,12 @@ struct link {
     struct bus_handler subscriber;
     pthread_t thread;
     atomic_bool up, stopping, has_reading;
+
+    pthread_mutex_t inventory_lock;
+    char *inventory; /* or NULL */
+    atomic_bool inventory_changed;
+    int64_t inventory_due_ms;
+    bool has_inventory_out;
 
     bool published, warned_of_size;
     int64_t seen_due_ms;     /* or NO_DEADLINE if the server does not allow that bucket */
@@ -83,7 +90,7 @@ static int withdraw(struct link *link, const char *why, struct error *err)
 static int publish(struct link *link, struct error *err)
 {
     AUTO_POOL struct pool pool = {0};
-    AUTO_OBSERVATION struct observation *seen = observer_latest(link->handler.observer);
+    AUTO_OBSERVATION struct observation *seen = observer_latest(link->handler.parts->observer);
     if (seen->failure)
         return withdraw(link, seen->failure, err);
     struct node_identity self = link->handler.self;
@@ -101,7 +108,7 @@ static int publish(struct link *link, struct error *err)
 static int renew_offer(struct link *link, struct error *err)
 {
     AUTO_POOL struct pool pool = {0};
-    AUTO_OBSERVATION struct observation *seen = observer_latest(link->handler.observer);
+    AUTO_OBSERVATION struct observation *seen = observer_latest(link->handler.parts->observer);
     struct records records = seen->records, now;
     if (seen->failure || ledger_read(&pool, &now, err) < 0)
         return 0; /* the next heartbeat deals with that */
@@ -110,6 +117,39 @@ static int renew_offer(struct link *link, struct error *err)
         link, OFFER_KEY,
         message_encode_offer(&pool, link->handler.self, &seen->snapshot, &records, &seen->workers),
         err);
+}
+
+static int put_inventory(struct link *link, struct error *err)
+{
+    if (!atomic_exchange(&link->inventory_changed, false) && clock_now_ms() < link->inventory_due_ms)
+        return 0;
+    AUTO_POOL struct pool pool = {0};
+    pthread_mutex_lock(&link->inventory_lock);
+    const char *text = link->stopping ? NULL : pool_strdup_or_null(&pool, link->inventory);
+    pthread_mutex_unlock(&link->inventory_lock);
+    bool has_news = text || link->has_inventory_out;
+    link->has_inventory_out = text != NULL;
+    link->inventory_due_ms = clock_now_ms() + INVENTORY_EVERY_MS;
+    return has_news ? put_heartbeat(link, INVENTORY_KEY, text, err) : 0;
+}
+
+/*
+ * Where servers can be reached: at the node's address if that is one of its own, else where it
+ * reaches the fleet from. Debian and Ubuntu give a machine's own name a loopback address.
+ */
+static void choose_host(struct link *link)
+{
+    AUTO_POOL struct pool pool = {0};
+    const struct agent_parts *parts = link->handler.parts;
+    const char *name = link->handler.self.address;
+    bool needs_brackets = strchr(name, ':') && *name != '[';
+    struct address own;
+    bool is_own = address_parse(pool_printf(&pool, needs_brackets ? "[%s]:0" : "%s:0", name), &own,
+                                &(struct error){0}) == 0 && address_can_be_bound(&own);
+    struct address_text text = is_own ? address_text(&own) : (struct address_text){"", ""};
+    bool is_usable = is_own && !address_is_wildcard(text.host) &&
+                     (!address_is_loopback(text.host) || address_is_loopback(name));
+    launcher_set_host(parts->launcher, is_usable ? text.host : bus_local_host(link->bus, &pool));
 }
 
 /* Detects duplicate node names: only an agent with the same name receives this. */
@@ -157,12 +197,19 @@ static int stay_connected(struct link *link, struct error *err)
     log_say("connected to %s as node %s", link->server_name, link->handler.self.node);
     link->last_error = (struct error){0};
     atomic_store(&link->up, true);
+    link->inventory_due_ms = 0;
+    choose_host(link);
     for (int64_t heartbeat_ms = clock_now_ms(); result == 0;) {
         int64_t due_ms = heartbeat_ms + HEARTBEAT_MS + HEARTBEAT_SLACK_MS;
         wait_for_wakeup(link, clock_ms_until(due_ms));
         if (atomic_load(&link->stopping))
-            return withdraw(link, "its agent was stopped", err);
-        if (atomic_exchange(&link->has_reading, false) || clock_now_ms() >= due_ms) {
+        {
+            link->inventory_changed = true;
+            result = put_inventory(link, err);
+            return result < 0 ? result : withdraw(link, "its agent was stopped", err);
+        }
+        result = put_inventory(link, err);
+        if (result == 0 && (atomic_exchange(&link->has_reading, false) || clock_now_ms() >= due_ms)) {
             heartbeat_ms = clock_now_ms();
             result = send_heartbeat(link, err);
         }
@@ -195,13 +242,14 @@ static void *link_main(void *state)
     return NULL;
 }
 
-int link_start(const struct target *target, struct node_identity self, struct observer *observer,
-               struct link **out, struct error *err)
+static int link_start(struct agent_parts *parts, struct link **out, struct error *err)
 {
+    const struct target *target = parts->plan->fleet;
+    struct node_identity self = parts->plan->self;
     struct link *link = must_have(calloc(1, sizeof *link));
     link->server_name = target->shown;
     link->handler = (struct request_handler){.self = self,
-                                             .observer = observer,
+                                             .parts = parts,
                                              .instance = message_new_id(&link->pool),
                                              .lock = PTHREAD_MUTEX_INITIALIZER};
     link->subscriber = (struct bus_handler){request_handler_answer, &link->handler};
@@ -223,20 +271,32 @@ int link_start(const struct target *target, struct node_identity self, struct ob
     return result;
 }
 
-void link_notify(struct link *link)
+static void link_notify(struct link *link)
 {
     atomic_store(&link->has_reading, true);
     eventfd_write(link->handler.wakeup_fd, 1);
 }
 
-bool link_is_up(struct link *link)
+static bool link_is_up(struct link *link)
 {
     return atomic_load(&link->up);
 }
 
-void link_stop(struct link *link)
+static void link_set_inventory(struct link *link, const char *text)
+{
+    pthread_mutex_lock(&link->inventory_lock);
+    free(link->inventory);
+    link->inventory = text ? must_have(strdup(text)) : NULL;
+    pthread_mutex_unlock(&link->inventory_lock);
+    link->inventory_changed = true;
+    eventfd_write(link->handler.wakeup_fd, 1);
+}
+
+static void link_stop(struct link *link)
 {
     atomic_store(&link->stopping, true);
     link_notify(link);
     thread_join_within(link->thread, STOP_TIMEOUT_MS);
 }
+
+const struct agent_transport link_transport = {link_start, link_notify, link_set_inventory, link_is_up, link_stop};

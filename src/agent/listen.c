@@ -1,7 +1,9 @@
 #include "agent/listen.h"
 
 #include "agent/metrics.h"
+#include "base/cleanup.h"
 #include "base/log.h"
+#include "net/exposition.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -13,51 +15,63 @@ static const char *reading_failure(const struct agent_view *view)
 }
 
 /* 200 even after a failed reading, so that a broken driver does not look like a dead machine. */
-static void answer_metrics(const struct agent_view *view, struct http_response *out)
+static void answer_metrics(const struct agent_view *view, struct http_request *request)
 {
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *out = must_have(open_memstream(&text, &size));
     struct reading connected = view->has_fleet ? reading_of(view->fleet_connected) : UNKNOWN;
-    out->type = "text/plain; version=0.0.4; charset=utf-8";
-    metrics_print_agent(!reading_failure(view), connected, out->body);
-    struct totals totals = observer_totals(view->observer);
-    metrics_print_totals(&totals, out->body);
-    metrics_print(view->snapshot, view->workers, out->body);
+    metrics_print_agent(!reading_failure(view), connected, out);
+    struct totals totals = counters_totals(view->counters);
+    metrics_print_totals(&totals, out);
+    metrics_print(view->snapshot, view->workers, out);
+    fclose(out);
+    http_respond(request, 200, EXPOSITION_TYPE, "", (struct bytes){text, size});
 }
 
-static void answer_health(const struct agent_view *view, struct http_response *out)
+static void answer_line(void *view, struct http_request *request, int status, const char *line)
 {
+    (void)view;
     AUTO_POOL struct pool pool = {0};
+    http_respond(request, status, "text/plain; charset=utf-8", status == 405 ? "Allow: GET, HEAD\r\n" : "",
+                 bytes_of_text(pool_printf(&pool, "%s\n", text_printable(&pool, line))));
+}
+
+static void answer(void *state, struct http_request *request)
+{
+    const struct agent_view *view = state;
     const char *failure = reading_failure(view);
     if (!failure && view->has_fleet && !view->fleet_connected)
         failure = "not connected to the fleet's server";
-    fprintf(out->body, "%s\n", failure ? text_printable(&pool, failure) : "ok");
-    out->status = failure ? 503 : 200;
-}
-
-static void answer(void *view, const struct http_request *request, struct http_response *out)
-{
     bool wants_metrics = text_equal(request->path, "/metrics");
-    if (!wants_metrics && !text_equal(request->path, "/healthz")) {
-        out->status = 404;
-        fputs("gpuherd serves /metrics and /healthz\n", out->body);
-    } else if (!text_equal(request->method, "GET") && !text_equal(request->method, "HEAD")) {
-        out->status = 405;
-        out->headers = "Allow: GET, HEAD\r\n";
-        fputs("use GET or HEAD\n", out->body);
-    } else if (wants_metrics) {
-        answer_metrics(view, out);
-    } else {
-        answer_health(view, out);
-    }
+    if (!wants_metrics && !text_equal(request->path, "/healthz"))
+        answer_line(state, request, 404, "gpuherd serves /metrics and /healthz");
+    else if (!text_equal(request->method, "GET") && !text_equal(request->method, "HEAD"))
+        answer_line(state, request, 405, "use GET or HEAD");
+    else if (wants_metrics)
+        answer_metrics(view, request);
+    else
+        answer_line(state, request, failure ? 503 : 200, failure ? failure : "ok");
 }
 
-int listen_open(struct event_base *loop, const char *address, struct agent_view *view,
+int listen_open(struct event_base *loop, const struct address *address, struct agent_view *view,
                 struct http_server **out, struct error *err)
 {
     struct http_limits limits = {
-        .head_bytes = 8 * KIB, .body_bytes = 8 * KIB, .connections = 128, .timeout_ms = 5000};
-    int result =
-        http_server_open(loop, address, (struct http_service){answer, view, limits}, out, err);
-    if (result == 0)
-        log_say("serving http://%s/metrics", http_server_address(*out));
-    return result;
+        .head_bytes = 8 * KIB,
+        .large_head_status = 400,
+        .body_bytes = 8 * KIB,
+        .all_body_bytes = SIZE_MAX,
+        .connections = 128,
+        .head_ms = 5000,
+        .body_bytes_per_sec = SIZE_MAX,
+        .stall_ms = 5000,
+    };
+    struct http_handler handler = {.owner = view, .on_request = answer, .on_refusal = answer_line};
+    int result = http_server_open(loop, address, handler, limits, out, err);
+    if (result < 0)
+        return result;
+    struct address bound = http_server_address(*out);
+    log_say("serving http://%s/metrics", address_text(&bound).with_port);
+    return 0;
 }

@@ -1,7 +1,7 @@
 /* The agent's /metrics and /healthz. */
 #pragma once
 
-#include "agent/observer.h"
+#include "agent/counters.h"
 #include "net/http_server.h"
 #include "types/snapshot.h"
 #include "types/worker.h"
@@ -12,9 +12,9 @@ struct agent_view {
     const worker_list *workers;
     const char *failure; /* why it failed, or NULL */
     bool has_fleet, fleet_connected;
-    struct observer *observer; /* for its totals */
+    struct counters *counters;
 };
 
 /* The view must outlive the server. */
-int listen_open(struct event_base *loop, const char *address, struct agent_view *view,
+int listen_open(struct event_base *loop, const struct address *address, struct agent_view *view,
                 struct http_server **out, struct error *err);

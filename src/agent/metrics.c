@@ -1,7 +1,7 @@
 /* No label holds a PID or a claim's ID: each job would leave new series in Prometheus. */
 #include "agent/metrics.h"
 
-#include "agent/exposition.h"
+#include "net/exposition.h"
 #include "base/text.h"
 #include "node/status.h"
 #include "types/gpu_usage.h"

@@ -10,15 +10,15 @@ static const char *place(struct request_handler *handler, struct pool *pool, con
 {
     struct error err;
     struct placement placement;
-    AUTO_OBSERVATION struct observation *seen = observer_latest(handler->observer);
     struct node_identity self = handler->self;
     struct lease_grantor grantor = {
         .borrow_only = self.borrow_only,
         .asker_is_remote = !address_is_loopback(self.address) &&
                            !(self.network && text_equal(request->network, self.network)),
     };
-    if (observer_grant(handler->observer, seen, grantor, request, id, pool, &placement, &err) < 0)
+    if (lease_grant_observed(handler->parts->observer, grantor, request, id, pool, &placement, &err) < 0)
         return message_encode_outcome(pool, err.text);
+    counters_add_answer(&handler->parts->counters, &placement);
     /* A new offer sends the next client elsewhere, and spares it a refusal. */
     if (request->share && placement.action == PLACE_USE && placement.lease) {
         atomic_store(&handler->offer_due, true);
@@ -47,6 +47,8 @@ static const char *answer(struct request_handler *handler, struct pool *pool, co
     struct error err;
     struct place_request request;
     const char *id = NULL;
+    if (text_equal(verb, ORDER_VERB))
+        return launcher_answer(handler->parts->launcher, pool, message);
     bool placing = text_equal(verb, "place");
     int result = message_decode_request(pool, message, &id, placing ? &request : NULL, &err);
     if (result == 0 && placing)

@@ -1,15 +1,15 @@
-/* Handles the messages that an agent is sent. They can only grant and release leases. */
+/* Handles the messages that an agent is sent. None can name a command to run. */
 #pragma once
 
 #include <pthread.h>
 
-#include "agent/observer.h"
+#include "agent/agent.h"
 #include "fleet/message.h"
 #include "fleet/warn_limit.h"
 
 struct request_handler {
     struct node_identity self;
-    struct observer *observer;
+    struct agent_parts *parts;
     const char *instance; /* an ID of this process, by which it knows its own "hello" */
     atomic_bool hello_due, offer_due;
     int wakeup_fd; /* an eventfd, written when an offer is due */

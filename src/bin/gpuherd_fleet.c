@@ -1,9 +1,7 @@
-/* gpuherd-fleet: gpuherd execs it, with the same arguments, for what needs libnats or libevent. */
-#include <unistd.h>
-
-#include <string.h>
-
-#include "agent/agent.h"
+/* gpuherd-fleet: gpuherd execs it, with the same arguments, for what needs libnats. */
+#include "agent/link.h"
+#include "cmd/servers.h"
+#include "gateway/fleet_link.h"
 #include "base/log.h"
 #include "cmd/commands.h"
 #include "cmd/doctor.h"
@@ -16,47 +14,17 @@
 #include "fleet/bus_place.h"
 #include "fleet/placement.h"
 #include "fleet/table.h"
-#include "sys/machine.h"
 #include "sys/program.h"
 #include "workers/table.h"
 
-static int identity_from_args(const struct args *args, struct node_identity *self,
-                              struct error *err)
-{
-    const char *host = machine_name(args->pool);
-    const char *node = args_text(args, "node"), *address = args_text(args, "address");
-    *self = (struct node_identity){node ? node : host, address ? address : host,
-                                   machine_network(args->pool), args_flag(args, "borrow-only")};
-    if (!message_is_node_name(self->node))
-        return error_say(err, EINVAL,
-                         "--node: '%.80s' is not a name of letters, digits, '-' and '_', with "
-                         "single dots between them and at most %d in all",
-                         self->node, NODE_NAME_LIMIT);
-    if (!message_is_address(self->address))
-        return error_say(err, EINVAL, "--address: '%.80s' is neither a host name nor an IP address",
-                         self->address);
-    const char *colon = strchr(self->address, ':');
-    if (address_is_wildcard(self->address) || (colon && colon == strrchr(self->address, ':')))
-        log_warn("--address: others cannot connect to '%s'; give a host, with no port",
-                 self->address);
-    return 0;
-}
-
 static int agent_main(const struct args *args)
 {
-    struct error err;
-    struct target target;
-    struct agent_plan plan = {
-        .fleet = fleet_is_wanted(args) ? &target : NULL,
-        .listen = args_text(args, "listen"),
-        .cgroup = args_text(args, "cgroup"),
-        .interval_ms = args_number(args, "interval"),
-        .driver_timeout_ms = args_number(args, "driver-timeout"),
-    };
-    if (plan.fleet && (fleet_target_from_args(args, &target, &err) < 0 ||
-                       identity_from_args(args, &plan.self, &err) < 0))
-        return command_misused(args->command, &err);
-    _exit(agent_run(&plan, &err) < 0 ? command_fail(args->command, &err) : 0);
+    return servers_run_agent(args, &link_transport);
+}
+
+static int gateway_main(const struct args *args)
+{
+    return servers_run_gateway(args, &nats_transport);
 }
 
 /* The target is in the pool, since the bus points to it. */
@@ -232,7 +200,7 @@ int main(int argc, char *argv[])
         {&agent_command, agent_main},     {&status_command, status_main},
         {&workers_command, workers_main}, {&place_command, place_main},
         {&run_command, run_main},         {&release_command, release_main},
-        {&doctor_command, doctor_main},
+        {&doctor_command, doctor_main}, {&gateway_command, gateway_main},
     };
     return helper_program_main(served, ARRAY_SIZE(served), argc, argv);
 }

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "ledger/wakeup.h"
 #include "sys/program.h"
 
 enum {
@@ -85,6 +86,8 @@ static const char *describe_stop(const struct borrower *borrower, struct pool *p
 
 static void terminate(struct borrower *borrower, struct pool *pool)
 {
+    if (borrower->state.cause == STOP_YIELD || borrower->state.cause == STOP_QUIT)
+        wakeup_announce_stop(borrower->monitor.claim.id);
     service_signal(&borrower->service, SIGTERM);
     borrower->stopping_us = clock_now_us();
     borrower->logged_survivor = false;

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
-#include "borrow/env_file.h"
+#include "service/env_file.h"
 #include "service/service.h"
 
 struct borrow_plan {

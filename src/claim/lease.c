@@ -113,7 +113,8 @@ static int decide(struct pool *pool, const struct place_input *machine, struct l
 
     *out = (struct placement){.action = decision.action,
                               .borrow_only = decision.action == PLACE_SPAWN && machine->borrow_only,
-                              .requests = decision.least_requests};
+                              .is_hopeless = decision.selection.outcome == OUTCOME_NEVER,
+ .requests = decision.least_requests};
     if (decision.worker)
         name_worker(pool, decision.worker, out);
     FOR_EACH(gpu, decision.selection.picked)
@@ -183,7 +184,8 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
                                   .records = &lock.records,
                                   .workers = &running,
                                   .asker_is_remote = grantor->asker_is_remote,
-                                  .borrow_only = grantor->borrow_only};
+                                  .borrow_only = grantor->borrow_only,
+ .spared_claims = grantor->spared_claims};
     slurm_jobs = slurm_jobs_with_holds(pool, slurm_jobs, &lock.records.holds);
     if (slurm_jobs.ids.count > 0 && !slurm_jobs.has_caller)
         machine.slurm_job = slurm_jobs.ids.items[0];
@@ -197,6 +199,22 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
     if (record_find(&lock.records.claims, id))
         return error_say(err, EEXIST, "'%.80s' already names a claim", id);
     return decide(pool, &machine, &lock, request, id, out, err);
+}
+
+int lease_grant_observed(struct observer *observer, struct lease_grantor grantor,
+                         const struct place_request *request, const char *id, struct pool *pool,
+                         struct placement *out, struct error *err)
+{
+    AUTO_OBSERVATION struct observation *seen = observer_latest(observer);
+    if (seen->failure)
+        return error_say(err, EAGAIN, "%s", seen->failure);
+    int result = observer_lock_driver(observer, &grantor.driver, err);
+    if (result < 0)
+        return result;
+    grantor.workers = &seen->workers;
+    result = lease_grant(&grantor, request, id, pool, out, err);
+    observer_unlock_driver(observer);
+    return result;
 }
 
 int lease_release(const char *id, struct error *err)

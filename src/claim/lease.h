@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "gpu/gpu.h"
+#include "node/observer.h"
 #include "types/placement.h"
 #include "types/record.h"
 
@@ -11,6 +12,7 @@ struct lease_grantor {
     const worker_list *workers;
     bool borrow_only;     /* the GPUs go only to borrowers */
     bool asker_is_remote; /* so that it cannot reach a loopback address */
+    string_list spared_claims; /* IDs of borrowers' claims whose GPUs are not to be taken */
 };
 
 /*
@@ -20,6 +22,11 @@ struct lease_grantor {
  */
 int lease_grant(const struct lease_grantor *grantor, const struct place_request *request,
                 const char *id, struct pool *pool, struct placement *out, struct error *err);
+
+/* The same with an observer's driver, and the workers of its latest reading. */
+int lease_grant_observed(struct observer *observer, struct lease_grantor grantor,
+                         const struct place_request *request, const char *id, struct pool *pool,
+                         struct placement *out, struct error *err);
 
 /* Ends a lease, and gives whether it still stood. Nothing but a lease is touched. */
 int lease_release(const char *id, struct error *err);

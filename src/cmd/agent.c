@@ -7,6 +7,8 @@ static const struct option_spec options[] = {
     {"address", 0, OPTION_TEXT, "HOST", .help = "How others reach it (default: its host name)"},
     {"listen", 0, OPTION_TEXT, "ADDR:PORT",
      .help = "Serve /metrics and /healthz here; a port alone is on 127.0.0.1"},
+    {"models", 0, OPTION_TEXT, "FILE",
+     .help = "The servers that gateways may have it start (default: models.ini beside config.ini)"},
     {"borrow-only", .help = "Lease this machine's GPUs only to borrowers, as on a Slurm node"},
     {"interval", 'i', OPTION_DURATION, "DUR", "Between readings of the machine", .fallback = "1s",
      .min = 1},
@@ -15,10 +17,14 @@ static const struct option_spec options[] = {
 
 static int agent_main(const struct args *args)
 {
-    if (fleet_is_wanted(args) || args_text(args, "listen"))
-        return fleet_exec_helper(args);
     struct error err;
-    error_format(&err, "an agent needs --fleet URL, --listen ADDR:PORT or both");
+    bool has_fleet = fleet_is_wanted(args);
+    if (!has_fleet && args_layer(args, "models") == LAYER_FLAG)
+        error_format(&err, "--models needs a fleet; on one machine, give it to `gpuherd gateway`");
+    else if (!has_fleet && !args_text(args, "listen"))
+        error_format(&err, "an agent needs --fleet URL, --listen ADDR:PORT or both");
+    else
+        return fleet_exec_server(args);
     return command_misused(args->command, &err);
 }
 

@@ -122,3 +122,9 @@ int fleet_exec_helper(const struct args *args)
         return command_misused(args->command, &err);
     return helper_program_exec(args, "gpuherd-fleet", "libnats, libevent, llhttp and libcrypto");
 }
+
+int fleet_exec_server(const struct args *args)
+{
+    return fleet_is_wanted(args) ? fleet_exec_helper(args)
+                                 : helper_program_exec(args, "gpuherd-server", "libevent and llhttp");
+}

@@ -13,3 +13,6 @@ int fleet_target_from_args(const struct args *args, struct target *out, struct e
 
 /* Checks the options, and hands over to gpuherd-fleet. Returns only if that fails. */
 int fleet_exec_helper(const struct args *args);
+
+/* The same for a command that serves, which without a fleet goes to gpuherd-server. */
+int fleet_exec_server(const struct args *args);

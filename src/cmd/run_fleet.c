@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "borrow/env_file.h"
+#include "service/env_file.h"
 #include "cmd/selection_options.h"
 
 const struct option_spec remote_options[] = {

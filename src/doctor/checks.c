@@ -204,7 +204,8 @@ static void check_helpers(struct findings *findings)
         const char *name, *libraries, *serves;
     } helpers[] = {
         {"gpuherd-http", "libcurl", "--ntfy and --health"},
-        {"gpuherd-fleet", "libnats, libevent, llhttp and libcrypto", "agent and --fleet"},
+        {"gpuherd-server", "libevent and llhttp", "agent and gateway"},
+        {"gpuherd-fleet", "libnats, libevent, llhttp and libcrypto", "--fleet"},
         {"gpuherd-top", "ncursesw", "top"},
     };
     struct pool *pool = findings->pool;

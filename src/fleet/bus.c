@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/deadline.h"
 #include "base/text.h"
 #include "fleet/bus_nats.h"
@@ -232,6 +233,13 @@ void bus_disconnect(struct bus *bus)
     jsCtx_Destroy(bus->streams);
     natsConnection_Destroy(bus->connection);
     *bus = (struct bus){.target = bus->target, .connector = bus->connector};
+}
+
+const char *bus_local_host(struct bus *bus, struct pool *pool)
+{
+    AUTO_FREE char *host = NULL;
+    natsConnection_GetLocalIPAndPort(bus->connection, &host, &(int){0});
+    return pool_strdup(pool, host ? host : "127.0.0.1");
 }
 
 int bus_flush(struct bus *bus, struct error *err)

@@ -18,6 +18,9 @@ void bus_close(struct bus **bus);
 int bus_connect(struct bus *bus, struct error *err);
 void bus_disconnect(struct bus *bus);
 
+/* The numeric address from which this machine reaches the server. */
+NEVER_NULL const char *bus_local_host(struct bus *bus, struct pool *pool);
+
 /* Returns once the server has had all that was sent. */
 int bus_flush(struct bus *bus, struct error *err);
 

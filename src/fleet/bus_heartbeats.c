@@ -179,6 +179,51 @@ int bus_heartbeats_visit(struct bus *bus, const char *prefix, heartbeat_visitor 
     return result;
 }
 
+static int follow(struct bus *bus, kvWatcher *watcher, const char *prefix,
+                  const struct heartbeat_follower *follower, struct error *err)
+{
+    struct warn_limit warnings = {0};
+    for (int64_t due_ms = clock_now_ms() + BUS_TIMEOUT_MS;;) {
+        kvEntry *entry = NULL;
+        natsStatus status = kvWatcher_Next(&entry, watcher, QUIET_MS);
+        if (status != NATS_OK && status != NATS_TIMEOUT)
+            return bus_fail(bus, status, "read from", err);
+        if (status == NATS_TIMEOUT && bus_flush(bus, err) < 0)
+            return -ECOMM;
+        const char *node = entry ? text_after(kvEntry_Key(entry), prefix) : NULL;
+        struct bytes bytes = {0};
+        if (node && kvEntry_Operation(entry) == kvOp_Put)
+            bytes = (struct bytes){kvEntry_Value(entry), (size_t)kvEntry_ValueLen(entry)};
+        if (node && follower->visit(follower->state, node, bytes, err) < 0)
+            warn_limit_skipping(&warnings, "the heartbeat", kvEntry_Key(entry), err->text);
+        if (!entry || clock_now_ms() >= due_ms) {
+            follower->on_up_to_date(follower->state);
+            due_ms = clock_now_ms() + 2 * QUIET_MS;
+        }
+        kvEntry_Destroy(entry);
+    }
+}
+
+int bus_heartbeats_follow(struct bus *bus, const char *prefix,
+                          const struct heartbeat_follower *follower, struct error *err)
+{
+    AUTO_POOL struct pool pool = {0};
+    natsStatus status = NATS_OK;
+    while ((status = open_bucket(bus, 0)) == NATS_NOT_FOUND) { /* until the first agent comes */
+        follower->on_up_to_date(follower->state);
+        clock_sleep_until(clock_now_ms() + QUIET_MS);
+    }
+    kvWatcher *watcher = NULL;
+    if (status == NATS_OK)
+        status = kvStore_Watch(&watcher, bus->buckets[0], pool_printf(&pool, "%s>", prefix), NULL);
+    if (status != NATS_OK)
+        return bucket_fail(bus, status, "read from", err);
+    int result = follow(bus, watcher, prefix, follower, err);
+    natsConnection_Close(bus->connection); /* or ending the watch would wait for it */
+    kvWatcher_Destroy(watcher);
+    return result;
+}
+
 struct decoded_heartbeats {
     heartbeat_decoder *decode;
     json_t *by_node;

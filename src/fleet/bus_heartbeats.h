@@ -22,6 +22,16 @@ typedef int heartbeat_visitor(void *state, const char *node, struct bytes bytes,
 int bus_heartbeats_visit(struct bus *bus, const char *prefix, heartbeat_visitor *visit, void *state,
                          struct error *err);
 
+struct heartbeat_follower {
+    heartbeat_visitor *visit;           /* with no bytes for a heartbeat that was deleted */
+    void (*on_up_to_date)(void *state); /* after the first of them, and then about twice a second */
+    void *state;
+};
+
+/* Visits every heartbeat under a prefix as it comes. Returns only when the connection fails. */
+int bus_heartbeats_follow(struct bus *bus, const char *prefix,
+                          const struct heartbeat_follower *follower, struct error *err);
+
 /* An object of the heartbeats under a prefix, by node. Faulty ones are skipped with a warning. */
 int bus_heartbeats_read(struct bus *bus, const char *prefix, heartbeat_decoder *decode,
                         json_t **out, struct error *err);

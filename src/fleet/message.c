@@ -47,15 +47,14 @@ const char *message_new_id(struct pool *pool)
     return pool_printf(pool, "%016" PRIx64, bits);
 }
 
-/* Takes over the document. */
-static const char *encode(struct pool *pool, json_t *document)
+const char *message_encode(struct pool *pool, json_t *document)
 {
     AUTO_FREE char *line = json_line(document);
     json_decref(document);
     return pool_strdup(pool, line);
 }
 
-static int decode(struct bytes bytes, size_t limit, json_t **out, struct error *err)
+int message_decode(struct bytes bytes, size_t limit, json_t **out, struct error *err)
 {
     if (bytes.size > limit)
         return error_say(err, EMSGSIZE, "it is larger than %s", size_text((int64_t)limit).text);
@@ -82,7 +81,7 @@ const char *message_encode_offer(struct pool *pool, struct node_identity self,
                                  const struct snapshot *snapshot, const struct records *records,
                                  const worker_list *workers)
 {
-    return encode(pool, add_sender(self, offer_json(self, snapshot, records, workers)));
+    return message_encode(pool, add_sender(self, offer_json(self, snapshot, records, workers)));
 }
 
 const char *message_encode_node(struct pool *pool, struct node_identity self,
@@ -91,7 +90,7 @@ const char *message_encode_node(struct pool *pool, struct node_identity self,
     json_t *document = add_sender(self, json_document());
     json_object_set_new(document, "status", status_json(snapshot));
     json_object_set_new(document, "workers", workers_json(workers, self.node));
-    return encode(pool, document);
+    return message_encode(pool, document);
 }
 
 const char *message_encode_seen(struct pool *pool, struct node_identity self, const char *ending)
@@ -100,14 +99,14 @@ const char *message_encode_seen(struct pool *pool, struct node_identity self, co
     json_object_set_new(document, "last_seen_ms", json_integer(clock_wall_ms()));
     json_object_set_new(document, "reason",
                         json_text(ending ? text_shorten(pool, ending, 256) : NULL));
-    return encode(pool, document);
+    return message_encode(pool, document);
 }
 
 static int decode_heartbeat(struct bytes bytes, size_t limit, const char *node, json_t **out,
                             struct error *err)
 {
     AUTO_JSON json_t *document = NULL;
-    int result = decode(bytes, limit, &document, err);
+    int result = message_decode(bytes, limit, &document, err);
     if (result < 0)
         return result;
     if (!message_is_node_name(node) ||
@@ -167,14 +166,14 @@ const char *message_encode_request(struct pool *pool, const char *id,
         AUTO_JSON json_t *spec = place_request_json(request);
         json_object_update(document, spec);
     }
-    return encode(pool, document);
+    return message_encode(pool, document);
 }
 
 int message_decode_request(struct pool *pool, struct bytes bytes, const char **id,
                            struct place_request *request, struct error *err)
 {
     AUTO_JSON json_t *document = NULL;
-    int result = decode(bytes, SMALL_MESSAGE_LIMIT, &document, err);
+    int result = message_decode(bytes, SMALL_MESSAGE_LIMIT, &document, err);
     if (result < 0)
         return result;
     *id = json_get_text(pool, document, "id");
@@ -192,19 +191,19 @@ const char *message_encode_answer(struct pool *pool, const struct placement *pla
     json_t *document = placement_json(placement);
     if (placement->requests)
         json_object_set_new(document, "requests", json_integer(placement->requests));
-    return encode(pool, document);
+    return message_encode(pool, document);
 }
 
 const char *message_encode_outcome(struct pool *pool, const char *failure)
 {
     json_t *document = json_document();
     json_object_set_new(document, "error", json_text(failure));
-    return encode(pool, document);
+    return message_encode(pool, document);
 }
 
 static int decode_reply(struct pool *pool, struct bytes bytes, json_t **out, struct error *err)
 {
-    int result = decode(bytes, SMALL_MESSAGE_LIMIT, out, err);
+    int result = message_decode(bytes, SMALL_MESSAGE_LIMIT, out, err);
     if (result < 0)
         return error_wrap(err, result, "its answer cannot be read");
     const char *failure = json_get_text(pool, *out, "error");
@@ -227,7 +226,7 @@ const char *message_encode_release(struct pool *pool, bool stood)
     json_t *document = json_document();
     json_object_set_new(document, "error", json_null());
     json_object_set_new(document, "released", json_boolean(stood));
-    return encode(pool, document);
+    return message_encode(pool, document);
 }
 
 int message_decode_release(struct pool *pool, struct bytes bytes, enum answer *stood,

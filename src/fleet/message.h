@@ -1,6 +1,7 @@
 /* Encodes and decodes the messages of a fleet. Whatever is decoded is untrusted input. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
@@ -10,11 +11,6 @@
 #define NODE_NAME_LIMIT 253 /* as of a host name */
 #define NODE_MESSAGE_LIMIT MIB
 #define SMALL_MESSAGE_LIMIT (64 * KIB)
-
-struct bytes {
-    const char *data;
-    size_t size;
-};
 
 /* Who an agent is. The name becomes part of subjects and keys. */
 struct node_identity {
@@ -29,6 +25,10 @@ bool message_is_address(const char *text);
 
 /* Unique across machines, and fit to name a lease. */
 NEVER_NULL const char *message_new_id(struct pool *pool);
+
+/* What every message is: a JSON object with a schema. Encoding takes over the document. */
+NEVER_NULL const char *message_encode(struct pool *pool, json_t *document);
+int message_decode(struct bytes bytes, size_t limit, json_t **out, struct error *err);
 
 /* The two heartbeats: the small offer that `place` reads, and the whole node. */
 NEVER_NULL const char *message_encode_offer(struct pool *pool, struct node_identity self,

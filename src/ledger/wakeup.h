@@ -59,3 +59,20 @@ void wakeup_wait(int wakeup_fd, const record_refs *watched, int64_t deadline_ms)
 
 /* Wakes the borrowers, and waits until their claims are gone. Returns those that still stand. */
 record_refs wakeup_evict(struct pool *pool, const record_refs *borrowers, int64_t deadline_ms);
+
+/*
+ * A borrower announces that its service is about to be signalled, so that gateways and agents send
+ * it no more requests. This never waits, and a few listeners for each ledger can hear it.
+ */
+void wakeup_announce_stop(const char *claim_id);
+
+/* A descriptor that turns readable at such a notice, or a negative errno. */
+int wakeup_listen_for_stops(void);
+
+/* Anybody can send one, so it counts only for a claim of the sender's. */
+struct stop_notice {
+    char claim_id[RECORD_ID_LIMIT + 1];
+    uid_t sender;
+};
+
+bool wakeup_read_stop(int fd, struct stop_notice *out);

@@ -1,33 +1,27 @@
 #include "net/http_probe.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "net/address.h"
 
 void http_probe_start(struct http_probe *probe, const char *address, int port, const char *path)
 {
-    char service[8];
-    snprintf(service, sizeof service, "%d", port);
     *probe = (struct http_probe){.is_open = true, .fd = -1};
     snprintf(probe->request, sizeof probe->request,
              "GET %s HTTP/1.1\r\nHost: localhost:%d\r\nUser-Agent: gpuherd\r\n"
              "Connection: close\r\n\r\n",
              path, port);
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM,
-                                   .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    struct addrinfo *found = NULL;
-    if (getaddrinfo(address, service, &hints, &found) != 0)
+    struct address peer;
+    if (!address_from_numbers(address, port, &peer))
         return;
-    probe->fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (probe->fd >= 0 && connect(probe->fd, found->ai_addr, found->ai_addrlen) < 0 &&
-        errno != EINPROGRESS)
+    probe->fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe->fd >= 0 && connect(probe->fd, &peer.any, peer.size) < 0 && errno != EINPROGRESS)
         close_fd(&probe->fd);
-    freeaddrinfo(found);
 }
 
 struct pollfd http_probe_pollfd(const struct http_probe *probe)
@@ -35,12 +29,20 @@ struct pollfd http_probe_pollfd(const struct http_probe *probe)
     return (struct pollfd){.fd = probe->fd, .events = probe->has_sent ? POLLIN : POLLOUT};
 }
 
-static int step(struct http_probe *probe)
+int http_probe_send(struct http_probe *probe)
 {
     if (!probe->has_sent &&
         send(probe->fd, probe->request, strlen(probe->request), MSG_NOSIGNAL) < 0)
         return errno == EAGAIN ? HTTP_PROBE_PENDING : HTTP_PROBE_REFUSED;
     probe->has_sent = true;
+    return HTTP_PROBE_PENDING;
+}
+
+static int step(struct http_probe *probe)
+{
+    int outcome = http_probe_send(probe);
+    if (!probe->has_sent)
+        return outcome;
     /* All of a short answer is read, since closing on unread bytes resets the connection. */
     char answer[4096];
     ssize_t size = recv(probe->fd, answer, sizeof answer - 1, 0);

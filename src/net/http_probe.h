@@ -5,6 +5,8 @@
 #include <poll.h>
 #include <stdbool.h>
 
+#define HTTP_PROBE_PATH_LIMIT 128 /* bytes */
+
 enum {
     HTTP_PROBE_PENDING = 0,
     HTTP_PROBE_REFUSED = -1,
@@ -14,7 +16,7 @@ enum {
 struct http_probe {
     bool is_open, has_sent;
     int fd;
-    char request[160];
+    char request[224];
 };
 
 /* The address is numeric. One that stands for all, such as "0.0.0.0", is reached by loopback. */
@@ -22,6 +24,9 @@ void http_probe_start(struct http_probe *probe, const char *address, int port, c
 
 /* What to wait for before the next step. */
 struct pollfd http_probe_pollfd(const struct http_probe *probe);
+
+/* The first half of a step, for a caller that reads the answer itself. */
+int http_probe_send(struct http_probe *probe);
 
 /* Gives the HTTP status or one of the above. Unless that is pending, the probe is closed. */
 int http_probe_step(struct http_probe *probe);

@@ -1,45 +1,87 @@
 /*
  * An HTTP/1.1 server on a libevent loop, which bounds what any client can cost. llhttp parses the
- * requests, since libevent's own evhttp has no such limits. Only gpuherd-fleet links this.
+ * requests, since libevent's own evhttp has no such limits. It reads and writes its sockets itself:
+ * bufferevents would add two changes of the epoll set to every answer.
  */
 #pragma once
 
 #include <stdint.h>
-#include <stdio.h>
 
-#include "base/error.h"
+#include "net/address.h"
+#include "net/http_fields.h"
 
 struct event_base;
 struct http_server;
 
+/* It lasts until its answer has ended, or until `on_lost`. */
 struct http_request {
     const char *method;
-    const char *path; /* without the query, and not decoded */
-};
-
-struct http_response {
-    int status;          /* 200 unless it is changed */
-    const char *type;    /* plain text unless it is changed */
-    const char *headers; /* further lines, each with its CRLF; never a client's text */
-    FILE *body;
+    const char *path;  /* not decoded; empty if the head was refused */
+    const char *query; /* without its '?', or NULL */
+    struct http_fields fields;
+    struct buffer body;
+    void *state; /* the handler's; NULL at first */
 };
 
 struct http_limits {
     size_t head_bytes, body_bytes; /* of a request, as it is sent */
-    size_t connections; /* one more closes the oldest, so that none can lock others out */
-    int64_t timeout_ms; /* to send a whole request, and again to take its answer */
+    int large_head_status;
+    size_t all_body_bytes;         /* of all the requests that are held at once */
+    size_t connections; /* one more closes the oldest that is not being answered, or is refused */
+    int64_t head_ms;    /* to send a head, and the longest pause in a body */
+    size_t body_bytes_per_sec; /* the slowest that a body may come */
+    int64_t idle_ms;           /* between requests, or 0 for one request a connection */
+    int64_t stall_ms;          /* for which a client may take nothing of its answer */
 };
 
-struct http_service {
-    void (*answer)(void *owner, const struct http_request *request, struct http_response *out);
+/* None is called from inside one of the functions below. Those marked may be NULL. */
+struct http_handler {
     void *owner;
-    struct http_limits limits;
+
+    /* Optional. If it answers, the body is not read. */
+    void (*on_head)(void *owner, struct http_request *request);
+
+    /* It answers now, or sets the request's state and answers later. */
+    void (*on_request)(void *owner, struct http_request *request);
+
+    /* The request is malformed or past a limit. It must answer now. */
+    void (*on_refusal)(void *owner, struct http_request *request, int status, const char *why);
+
+    /* Only for a request with a state: what http_flush left has gone, or the client has. */
+    void (*on_drained)(void *state);
+    void (*on_lost)(void *state);
 };
 
-/* `address` is ADDR:PORT, or only a port on 127.0.0.1. A connection carries one request. */
-int http_server_open(struct event_base *loop, const char *address, struct http_service service,
+int http_server_open(struct event_base *loop, const struct address *address,
+                     struct http_handler handler, struct http_limits limits,
                      struct http_server **out, struct error *err);
+
+/* Closes the port, and each connection after its answer. */
+void http_server_stop_accepting(struct http_server *server);
 void http_server_close(struct http_server *server);
 
-/* As ADDR:PORT, with the port that the kernel chose in place of 0. */
-const char *http_server_address(const struct http_server *server);
+/* With the port that the kernel chose in place of 0. */
+struct address http_server_address(const struct http_server *server);
+
+/* A whole answer. `fields` are further lines, each with its CRLF, and never a client's text. */
+void http_respond(struct http_request *request, int status, const char *type, const char *fields,
+                  struct bytes body);
+
+#define HTTP_UNKNOWN_LENGTH (-1)
+
+/* An answer in parts. Nothing is sent before http_flush or http_end. */
+void http_begin(struct http_request *request, int status, struct bytes fields, int64_t length);
+void http_write(struct http_request *request, struct bytes body);
+
+/* False if the client has not taken all of it, and `on_drained` then follows. */
+bool http_flush(struct http_request *request);
+void http_end(struct http_request *request);
+
+/* Sends the last of an answer, and leaves the request in place until http_end. */
+void http_send_end(struct http_request *request);
+
+/* Ends an answer in such a way that the client sees that it is incomplete. */
+void http_abort(struct http_request *request);
+
+/* Frees the body before the answer ends. */
+void http_drop_body(struct http_request *request);

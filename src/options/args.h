@@ -19,6 +19,7 @@ struct setting {
     const char *text; /* NULL if it has no value */
     int64_t number;   /* bytes, milliseconds, a choice's position, or a switch's 0 or 1 */
     string_list texts;
+    unsigned line; /* if it is from a file of sections */
 };
 
 struct args {

@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/log.h"
+#include "base/html.h"
 #include "base/text.h"
 #include "history/summary_text.h"
 #include "report/chart.h"
@@ -25,20 +26,6 @@ static const char head[] =
     "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
     "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n";
-
-/* One element that holds any bytes as text. */
-static void print_element(FILE *out, const char *tag, const char *bytes)
-{
-    AUTO_POOL struct pool pool = {0};
-    fprintf(out, "<%s>", tag);
-    for (const char *at = text_printable_utf8(&pool, bytes); *at; at++) {
-        if (*at == '<' || *at == '>' || *at == '&')
-            fprintf(out, "&#%d;", *at);
-        else
-            fputc(*at, out);
-    }
-    fprintf(out, "</%s>\n", tag);
-}
 
 static struct short_text span_text(double secs)
 {
@@ -99,7 +86,7 @@ static void print_facts(struct pool *pool, const struct recording *recording, FI
     fputs("<ul class=\"facts\">\n", out);
     for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
         if (facts[i])
-            print_element(out, "li", facts[i]);
+            html_print_element(out, "li", facts[i]);
     fputs("</ul>\n", out);
 }
 
@@ -136,12 +123,12 @@ static void print_summary(struct pool *pool, const struct recording *recording, 
                                              : describe_host(pool, recording);
     fputs("<dl>\n", out);
     FOR_EACH(line, lines) {
-        print_element(out, "dt", line->label);
-        print_element(out, "dd", line->text);
+        html_print_element(out, "dt", line->label);
+        html_print_element(out, "dd", line->text);
     }
     fputs("</dl>\n", out);
     FOR_EACH(warning, recording->warnings)
-        print_element(out, "aside", *warning);
+        html_print_element(out, "aside", *warning);
 }
 
 static void print_footer(const struct recording *recording, FILE *out)
@@ -162,10 +149,10 @@ void report_print(const struct recording *recording, FILE *out)
     if (!name || !*name)
         name = recording->file_name;
     fputs(head, out);
-    print_element(out, "title", pool_printf(&pool, "%s - gpuherd report", name));
+    html_print_element(out, "title", pool_printf(&pool, "%s - gpuherd report", name));
     fprintf(out, "<style>\n%.*s</style>\n</head>\n<body>\n", (int)sizeof style,
             (const char *)style);
-    print_element(out, "h1", name);
+    html_print_element(out, "h1", name);
     print_facts(&pool, recording, out);
     print_summary(&pool, recording, out);
     chart_print_all(recording, out);

@@ -146,6 +146,11 @@ static gpu_refs find_spared(struct pool *pool, const struct place_input *machine
             if (model && claim && place_serves(worker, model) && gpu_is_held_by(gpu, &claim->gpus))
                 *LIST_ADD(pool, spared) = gpu;
     }
+    FOR_EACH(claim, machine->records->claims)
+        FOR_EACH(gpu, *machine->gpus)
+            if (strings_contain(&machine->spared_claims, claim->id) &&
+                gpu_is_held_by(gpu, &claim->gpus))
+                *LIST_ADD(pool, spared) = gpu;
     /* A second borrower would only stand by behind one that is about to return. */
     FOR_EACH(borrower, machine->records->borrowers)
         FOR_EACH(gpu, *machine->gpus)

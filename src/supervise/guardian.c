@@ -16,6 +16,13 @@
 #include "sys/program.h"
 #include "sys/title.h"
 
+static const char *guardian_program = "/proc/self/exe";
+
+void guardian_use_program(const char *path)
+{
+    guardian_program = path;
+}
+
 /*
  * A fork inherits the locks that other threads hold, and would hang on them just when it has to
  * kill. So the guardian is a fresh start of this program. Not by posix_spawn, which would keep the
@@ -24,7 +31,7 @@
 static _Noreturn void become_guardian(char *const argv[], int socket,
                                       const struct guardian_settings *settings)
 {
-    static const char message[] = "gpuherd: cannot run /proc/self/exe as a guardian\n";
+    static const char message[] = "gpuherd: cannot run itself as a guardian\n";
     sigset_t signals;
     sigfillset(&signals);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
@@ -32,8 +39,12 @@ static _Noreturn void become_guardian(char *const argv[], int socket,
     dup2(socket, STDIN_FILENO);
     if (settings->stderr_fd)
         dup2(settings->stderr_fd, STDERR_FILENO);
+    if (settings->is_detached) {
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+        signal(SIGPIPE, SIG_DFL);
+    }
     fcntl(settings->kept_fd, F_SETFD, 0);
-    execv("/proc/self/exe", argv);
+    execv(guardian_program, argv);
     (void)!write(STDERR_FILENO, message, sizeof message - 1);
     send(socket, &(int){W_EXITCODE(EXIT_CANNOT_RUN, 0)}, sizeof(int), MSG_NOSIGNAL);
     _exit(0);
@@ -220,7 +231,7 @@ int guardian_main(char *const words[])
     struct guardian_settings settings;
     AUTO_CLOSE int socket = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (!argv[0] || recv(socket, &settings, sizeof settings, 0) != sizeof settings) {
-        log_say("the name " GUARDIAN_NAME " is for `gpuherd borrow`, and is not to be run by hand");
+        log_say("the name " GUARDIAN_NAME " is for gpuherd's own use, and is not to be run by hand");
         return EXIT_USAGE;
     }
     descriptors_silence(STDIN_FILENO);

@@ -17,6 +17,7 @@ struct guardian_settings {
     int64_t grace_ms; /* from SIGTERM to SIGKILL */
     int kept_fd;      /* which the guardian holds to its end */
     int stderr_fd;    /* for the guardian and the program, or 0 for this process's own */
+    bool is_detached; /* its stdout goes there too, and it takes SIGPIPE as usual */
 };
 
 /* A zeroed one guards nothing. */
@@ -27,6 +28,9 @@ struct guardian {
     int wait_status; /* of the program */
     bool was_killed; /* so that what it guarded may be left */
 };
+
+/* A helper program names gpuherd, to be its guardians. Call it before any thread starts. */
+void guardian_use_program(const char *path);
 
 /* `environment` holds "NAME=value", for the program and not for its guardian. */
 int guardian_start(struct guardian *guardian, char *const argv[], const string_list *environment,

@@ -30,3 +30,14 @@ int file_write_all(int fd, const void *data, size_t size);
 
 /* As mkdir -p, for all but the last part of the path. */
 int file_make_parents(const char *path, mode_t mode);
+
+/* Notices that a file has been edited. Start from a zeroed one. */
+struct file_watch {
+    uint64_t applied, last;
+};
+
+/*
+ * True once for each change since the first call, when two calls in a row have seen the same, so
+ * that a file is not read while it is being saved.
+ */
+bool file_watch_has_changed(struct file_watch *watch, const char *path);

@@ -24,3 +24,15 @@ int helper_find(struct pool *pool, const char *name, const char *library, const 
                      "%s, or was copied without its helper programs",
                      name, folder, library);
 }
+
+int helper_find_gpuherd(struct pool *pool, const char **path, struct error *err)
+{
+    char *self = program_own_path(pool);
+    if (!self)
+        return error_set(err, errno, "cannot find gpuherd: cannot read /proc/self/exe");
+    const char *folder = dirname(self);
+    *path = pool_printf(pool, "%s/gpuherd", folder);
+    if (access(*path, F_OK) < 0)
+        *path = pool_printf(pool, "%s/../../bin/gpuherd", folder);
+    return program_check(*path, err);
+}

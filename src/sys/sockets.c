@@ -30,14 +30,14 @@ static struct listening_socket describe(const struct inet_diag_msg *message)
 }
 
 /* /proc/net/tcp has the same, but takes milliseconds since it also walks every connection. */
-static bool list_family(struct pool *pool, int fd, uint8_t family, listening_sockets *out)
+static bool list_family(struct pool *pool, int fd, uint8_t family, unsigned states, listening_sockets *out)
 {
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
     } request = {
         {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0},
-        {.sdiag_family = family, .sdiag_protocol = IPPROTO_TCP, .idiag_states = 1 << TCP_LISTEN},
+        {.sdiag_family = family, .sdiag_protocol = IPPROTO_TCP, .idiag_states = states},
     };
     if (send(fd, &request, sizeof request, 0) < 0)
         return false;
@@ -53,14 +53,30 @@ static bool list_family(struct pool *pool, int fd, uint8_t family, listening_soc
     return false;
 }
 
-bool sockets_list_listening(struct pool *pool, listening_sockets *out)
+static bool list_sockets(struct pool *pool, unsigned states, listening_sockets *out)
 {
     *out = (listening_sockets){0};
     AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (fd < 0 || !list_family(pool, fd, AF_INET, out))
+    if (fd < 0 || !list_family(pool, fd, AF_INET, states, out))
         return false;
-    list_family(pool, fd, AF_INET6, out); /* which a machine may lack */
+    list_family(pool, fd, AF_INET6, states, out); /* which a machine may lack */
     return true;
+}
+
+bool sockets_list_listening(struct pool *pool, listening_sockets *out)
+{
+    return list_sockets(pool, 1 << TCP_LISTEN, out);
+}
+
+bool sockets_has_clients(int port)
+{
+    AUTO_POOL struct pool pool = {0};
+    listening_sockets connected;
+    list_sockets(&pool, 1 << TCP_ESTABLISHED, &connected);
+    FOR_EACH(socket, connected)
+        if (socket->port == port)
+            return true;
+    return false;
 }
 
 bool sockets_of_process(struct pool *pool, pid_t pid, const listening_sockets *all,

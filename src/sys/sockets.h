@@ -20,6 +20,9 @@ typedef LIST_OF(struct listening_socket) listening_sockets;
 /* Every user's, whatever hidepid says. False if the kernel, or a sandbox, will not list them. */
 bool sockets_list_listening(struct pool *pool, listening_sockets *out);
 
+/* Whether any connection to this port is open. */
+bool sockets_has_clients(int port);
+
 /* Adds those among `all` that the process has open. False unless it is the caller's, or root asks.
  */
 bool sockets_of_process(struct pool *pool, pid_t pid, const listening_sockets *all,

@@ -43,12 +43,14 @@ struct worker {
     pid_t pid; /* of its root, or of a cgroup's oldest process */
     uint64_t start_ticks;
     const char *user;
+    uid_t uid; /* if the user is known */
     const char *group, *instance; /* NULL unless it is a cgroup */
     const char *model;            /* or NULL */
     string_list aliases;
     int port;            /* or 0 */
     const char *address; /* that it listens on, or NULL if no socket of its was found */
     ino_t socket_inode;  /* of that socket */
+    bool owns_socket;    /* its user does, or root as for Docker's proxy */
     enum worker_state state;
     gpu_names gpus;
     bool busy;

@@ -209,14 +209,19 @@ static void add_alias(struct pool *pool, string_list *aliases, const char *alias
         strings_add(pool, aliases, alias);
 }
 
+/* "org/name" is a repository. */
+static bool is_file(const char *model)
+{
+    return strchr("/.~", *model) || text_ends_with(model, ".gguf");
+}
+
 static string_list gather_aliases(struct pool *pool, const string_list *served, const char *model)
 {
     string_list aliases = {0};
     string_list names = strings_split(pool, strings_join(pool, served, ","), ",");
     FOR_EACH(name, names)
         add_alias(pool, &aliases, *name);
-    /* "org/name" is a repository, not a file. */
-    if (model && (strchr("/.~", *model) || text_ends_with(model, ".gguf")))
+    if (model && is_file(model))
         add_alias(pool, &aliases, text_base_name(model));
     return aliases;
 }
@@ -318,4 +323,16 @@ struct model_server model_detect(struct pool *pool, const string_list *argv,
                                  const string_list *environment)
 {
     return model_detect_with(pool, argv, environment, NULL);
+}
+
+string_list model_served_names(struct pool *pool, const char *model, const string_list *aliases)
+{
+    string_list names = {0};
+    FOR_EACH(alias, *aliases) /* the file's name, which comes last, is gpuherd's own addition */
+        if (!model || !is_file(model) || alias < aliases->items + aliases->count - 1 ||
+            !text_equal(*alias, text_base_name(model)))
+            strings_add(pool, &names, *alias);
+    if (names.count == 0 && model)
+        strings_add(pool, &names, model);
+    return names;
 }

@@ -36,3 +36,6 @@ struct model_server model_detect(struct pool *pool, const string_list *argv,
 /* The same with the text of its config file, whose settings the command line overrides. */
 struct model_server model_detect_with(struct pool *pool, const string_list *argv,
                                       const string_list *environment, const char *config);
+
+/* The names that a server takes in a request: its aliases, or without any its model. */
+string_list model_served_names(struct pool *pool, const char *model, const string_list *aliases);

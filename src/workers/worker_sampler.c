@@ -143,6 +143,7 @@ void worker_sampler_identify(struct worker_sampler *sampler, pid_t pid, const pi
     struct proc_stat stat;
     if (proc_read_uid(proc_root(), pid, &uid) < 0 || proc_read_stat(proc_root(), pid, &stat) < 0)
         return;
+    sampler->identity.uid = uid;
     sampler->identity.user = user_name(&sampler->pool, uid);
     sampler->identity.start_ticks = stat.start_ticks;
     pid_t server = identify_server(sampler, servers);
@@ -206,6 +207,7 @@ void worker_sampler_describe(const struct worker_sampler *sampler, struct pool *
     const struct worker *identity = &sampler->identity;
     out->pid = identity->pid;
     out->start_ticks = identity->start_ticks;
+    out->uid = identity->uid;
     out->user = copy_text(pool, identity->user);
     out->model = copy_text(pool, identity->model);
     out->aliases = copy_texts(pool, &identity->aliases);

@@ -1,7 +1,7 @@
 /* The file of `borrow --env-file`, and the words of its values. */
 #include <string.h>
 
-#include "borrow/env_file.h"
+#include "service/env_file.h"
 #include "fuzz.h"
 
 /* Any value comes back whole from between single quotes. */

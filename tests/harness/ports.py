@@ -8,9 +8,9 @@ _tokens: list[socket.socket] = []
 
 
 def free_port() -> int:
-    """One that no other test is given, below those that the kernel gives to clients."""
+    """One that no other test is given, below those of replicas and of the kernel's clients."""
     while True:
-        port = random.SystemRandom().randrange(10_000, 32_000)
+        port = random.SystemRandom().randrange(10_000, 20_000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             _tokens.append(socket.create_server(f"\0gpuherd-test/{port}", family=socket.AF_UNIX))
             return port

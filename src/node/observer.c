@@ -1,7 +1,6 @@
-#include "agent/observer.h"
+#include "node/observer.h"
 
 #include <pthread.h>
-#include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -26,7 +25,6 @@ struct observer {
     struct observation *latest;
     int64_t due_ms;
     bool was_overdue;
-    struct counters counters;
 };
 
 static struct observation *observation_new(const char *failure)
@@ -50,6 +48,7 @@ static struct observation *observe(struct observer *observer)
 {
     struct error err;
     struct observation *seen = observation_new(NULL);
+    seen->began_ms = clock_now_ms();
     pthread_mutex_lock(&observer->driver_lock);
     int result = node_reread(&observer->describer, observer->driver, &seen->pool, &seen->snapshot,
                              &seen->records, &err);
@@ -68,12 +67,8 @@ static void set_latest(struct observer *observer, struct observation *seen, int6
     AUTO_OBSERVATION struct observation *before = observer->latest;
     observer->latest = seen;
     observer->due_ms = next_due_ms;
-    if (seen->failure)
-        counters_skip_reading(&observer->counters);
-    else
-        counters_add_reading(&observer->counters, &seen->snapshot, &seen->records, clock_now_ms());
     pthread_mutex_unlock(&observer->lock);
-    eventfd_write(observer->plan.wakeup_fd, 1);
+    observer->plan.on_reading(observer->plan.owner, seen);
 
     const char *old_failure = before ? before->failure : NULL;
     if (seen->failure && !text_equal(seen->failure, old_failure))
@@ -152,36 +147,16 @@ struct observation *observer_latest(struct observer *observer)
     return latest;
 }
 
-struct totals observer_totals(struct observer *observer)
+int observer_lock_driver(struct observer *observer, struct gpu_driver **out, struct error *err)
 {
-    pthread_mutex_lock(&observer->lock);
-    struct totals totals = observer->counters.totals;
-    pthread_mutex_unlock(&observer->lock);
-    return totals;
-}
-
-static void count_answer(struct observer *observer, const struct placement *answer)
-{
-    pthread_mutex_lock(&observer->lock);
-    observer->counters.totals.answers[answer->action]++;
-    observer->counters.totals.leases[answer->action] += answer->lease != NULL;
-    pthread_mutex_unlock(&observer->lock);
-}
-
-int observer_grant(struct observer *observer, const struct observation *seen,
-                   struct lease_grantor grantor, const struct place_request *request,
-                   const char *id, struct pool *pool, struct placement *out, struct error *err)
-{
-    if (seen->failure)
-        return error_say(err, EAGAIN, "%s", seen->failure);
     struct timespec limit = clock_after(CLOCK_REALTIME, OVERDUE_MS);
     if (pthread_mutex_timedlock(&observer->driver_lock, &limit) != 0)
         return error_say(err, ETIMEDOUT, "the GPU driver is slow to answer and may be hung");
-    grantor.driver = observer->driver;
-    grantor.workers = &seen->workers;
-    int result = lease_grant(&grantor, request, id, pool, out, err);
+    *out = observer->driver;
+    return 0;
+}
+
+void observer_unlock_driver(struct observer *observer)
+{
     pthread_mutex_unlock(&observer->driver_lock);
-    if (result == 0)
-        count_answer(observer, out);
-    return result;
 }

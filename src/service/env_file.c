@@ -1,4 +1,4 @@
-#include "borrow/env_file.h"
+#include "service/env_file.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "agent/exposition.h"
+#include "net/exposition.h"
 #include "base/cleanup.h"
 #include "unit.h"
 

@@ -6,13 +6,15 @@
 
 #include <stdatomic.h>
 
-#include "agent/counters.h"
-#include "claim/lease.h"
+#include "gpu/gpu.h"
+#include "types/snapshot.h"
+#include "types/worker.h"
 
 /* One reading. It is immutable and reference-counted. */
 struct observation {
     atomic_int references;
     struct pool pool;
+    int64_t began_ms;    /* 0 if it stands in for a reading that has not come */
     const char *failure; /* why the rest is empty, or NULL */
     struct snapshot snapshot;
     struct records records;
@@ -28,7 +30,10 @@ struct observer;
 struct observer_plan {
     const char *cgroup; /* or NULL */
     int64_t interval_ms, driver_timeout_ms;
-    int wakeup_fd; /* an eventfd, written after each reading */
+
+    /* Called on the observer's thread, once the reading is the latest. */
+    void (*on_reading)(void *owner, const struct observation *seen);
+    void *owner;
 };
 
 /* It runs until the process ends. */
@@ -37,9 +42,6 @@ int observer_start(const struct observer_plan *plan, struct observer **out, stru
 /* The latest reading, for the caller to drop. While the next is overdue, a failure instead. */
 NEVER_NULL struct observation *observer_latest(struct observer *observer);
 
-struct totals observer_totals(struct observer *observer);
-
-/* lease_grant(), one call at a time, with this driver and the workers that were seen. */
-int observer_grant(struct observer *observer, const struct observation *seen,
-                   struct lease_grantor grantor, const struct place_request *request,
-                   const char *id, struct pool *pool, struct placement *out, struct error *err);
+/* Lends its driver to one caller at a time, for a fresh reading. */
+int observer_lock_driver(struct observer *observer, struct gpu_driver **out, struct error *err);
+void observer_unlock_driver(struct observer *observer);

@@ -6,6 +6,8 @@
 #include "base/list.h"
 #include "base/reading.h"
 
+#define EXPOSITION_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
 /* How readings with the same labels become one series. If any is unknown, so is the series. */
 enum gauge_merge {
     MERGE_SUM,
@@ -40,3 +42,6 @@ void exposition_add(struct exposition *page, struct labels labels, const struct 
 
 /* Leaves out what is unknown. */
 void exposition_print(const struct exposition *page, FILE *out);
+
+/* The lines before a family that the caller prints itself. */
+void exposition_print_head(const char *name, const char *help, const char *type, FILE *out);

@@ -1,4 +1,4 @@
-#include "agent/exposition.h"
+#include "net/exposition.h"
 
 #include <string.h>
 
@@ -99,12 +99,16 @@ static void print_series(const char *name, const struct gauge_series *series, FI
     fprintf(out, " %.15g\n", series->reading.value);
 }
 
+void exposition_print_head(const char *name, const char *help, const char *type, FILE *out)
+{
+    fprintf(out, "# HELP gpuherd_%s %s\n# TYPE gpuherd_%s %s\n", name, help, name, type);
+}
+
 void exposition_print(const struct exposition *page, FILE *out)
 {
     FOR_EACH(family, page->families) {
-        fprintf(out, "# HELP gpuherd_%s %s\n", family->name, family->help);
-        fprintf(out, "# TYPE gpuherd_%s %s\n", family->name,
-                text_ends_with(family->name, "_total") ? "counter" : "gauge");
+        exposition_print_head(family->name, family->help,
+                              text_ends_with(family->name, "_total") ? "counter" : "gauge", out);
         FOR_EACH(series, family->series)
             if (series->reading.known)
                 print_series(family->name, series, out);

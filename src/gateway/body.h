@@ -1,0 +1,22 @@
+/* What the gateway must know of a request's body, which it otherwise passes on as it came. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "serving/catalogue.h"
+
+struct body_facts {
+    char model[MODEL_NAME_LIMIT + 1];
+    struct bytes model_span; /* the bytes that say so: a JSON string, or a form's field */
+    bool is_form;
+    struct bytes opening; /* what all requests of one conversation share; may be missing */
+};
+
+/* A body is JSON unless `content_type`, which may be NULL, says that it is a multipart form. */
+int body_inspect(struct bytes body, const char *content_type, struct body_facts *out,
+                 struct error *err);
+
+/* Never 0. It reads a few KiB at most. */
+uint64_t body_conversation(const struct body_facts *facts);

@@ -1,0 +1,75 @@
+/* One request from its head to its log line, and the state that all of them share. */
+#pragma once
+
+#include "gateway/body.h"
+#include "gateway/keys.h"
+#include "gateway/metrics.h"
+#include "gateway/scaler.h"
+#include "net/http_server.h"
+
+TAILQ_HEAD(exchanges, exchange);
+
+struct gateway {
+    struct route_table table;
+    struct scaler scaler;
+    struct request_log log;
+    struct request_counters counters;
+    struct keys keys;
+    bool has_keys;
+    bool takes_any_host; /* without keys, it otherwise answers only to loopback's names */
+    bool has_fleet, fleet_is_up;
+    int64_t queue_timeout_ms;
+    struct exchanges waiting, at_servers; /* oldest first */
+};
+
+struct exchange {
+    struct gateway *gateway;
+    struct http_request *request;
+    struct client *client; /* or NULL */
+    struct request_record record;
+    bool is_logged; /* even if it succeeds */
+    int64_t began_us;
+
+    /* The rest is for a request that goes to a server. */
+    TAILQ_ENTRY(exchange) link;
+    struct exchanges *list; /* that it is in, or NULL */
+    int64_t listed_us;
+    struct model *model;
+    struct body_facts facts;    /* of the body that is to be sent */
+    uint64_t conversation;      /* or 0 */
+    struct buffer resumed_body; /* which replaces the client's */
+    int64_t failed_starts;      /* of the model, when it began to wait */
+    int losses, refusals;       /* of a server, and of a connection, since its last output */
+
+    struct route *route; /* that it is at, or was last at; or NULL */
+    struct http_call *call;
+    struct buffer head, model_name; /* as they are sent */
+
+    struct buffer fields, held; /* of the answer, until the client has been sent anything */
+    int64_t length;
+    bool is_committed; /* the client has been sent the head */
+    bool has_relayed;  /* anything from the server that it is at */
+    bool is_stream;
+    struct stream stream;
+};
+
+NEVER_NULL struct exchange *exchange_begin(struct gateway *gateway, struct http_request *request);
+void exchange_move(struct exchange *exchange, struct exchanges *list);
+
+/* Each of these ends the exchange, and frees it. */
+
+/* `end` is http_end or http_abort; or NULL if the client has gone. */
+void exchange_finish(struct exchange *exchange, void (*end)(struct http_request *));
+void exchange_respond(struct exchange *exchange, int status, const char *type, const char *fields,
+                      struct bytes body);
+
+struct refusal {
+    int status;
+    const char *code;   /* a literal, as in OpenAI's errors */
+    const char *fields; /* further lines of the head, or NULL */
+    int64_t retry_after_ms;
+};
+
+/* In OpenAI's shape: as the answer, or as the last event of a stream that has begun. */
+PRINTF_LIKE(3)
+void exchange_fail(struct exchange *exchange, struct refusal refusal, const char *format, ...);

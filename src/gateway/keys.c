@@ -1,0 +1,125 @@
+#include "gateway/keys.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "options/sections.h"
+
+#define CLIENT_LIMIT 2000
+#define CLIENT_NAME_LIMIT 64
+
+static const struct option_spec settings[] = {
+    {"key", .type = OPTION_TEXT},
+    {"models", .type = OPTION_TEXTS},
+    {"max-requests", 0, OPTION_INTEGER, "N", .min = 1, .max = 1000000},
+    {0},
+};
+
+static int choose_table(const char *name, const struct command **out, struct error *err)
+{
+    static const struct command table = {.name = "client", .options = {settings}};
+    AUTO_POOL struct pool pool = {0};
+    *out = &table;
+    if (!*name || strlen(name) > CLIENT_NAME_LIMIT ||
+        !text_equal(text_printable_utf8(&pool, name), name))
+        return error_say(err, EINVAL, "a client's name is 1 to %d bytes of printable UTF-8",
+                         CLIENT_NAME_LIMIT);
+    return 0;
+}
+
+static string_list read_models(struct pool *pool, const struct args *args)
+{
+    string_list all = strings_split(pool, strings_join(pool, args_texts(args, "models"), ","), ", \t");
+    string_list names = {0};
+    FOR_EACH(name, all)
+        if (**name)
+            strings_add(pool, &names, *name);
+    return names;
+}
+
+static int check_key(const section_list *sections, const struct section *section, struct error *err)
+{
+    const char *key = args_text(&section->args, "key");
+    size_t length = 0;
+    while (key && key[length] > ' ' && key[length] <= '~')
+        length++;
+    if (!key)
+        return error_say(err, EINVAL, "[%s] needs one", section->name);
+    if (key[length] || length >= KEY_LIMIT)
+        return error_say(err, EINVAL, "it must be at most %d characters of ASCII, with no space",
+                         KEY_LIMIT - 1);
+    for (const struct section *other = sections->items; other < section; other++)
+        if (text_equal(args_text(&other->args, "key"), key))
+            return error_say(err, EINVAL, "[%s] has the same one", other->name);
+    return 0;
+}
+
+static void apply(struct keys *keys, const struct section *section)
+{
+    struct client *client = name_index_find(&keys->clients, section->name);
+    if (!client) {
+        client = must_have(calloc(1, sizeof *client));
+        client->name = must_have(strdup(section->name));
+        name_index_add(&keys->clients, client);
+    }
+    const char *key = args_text(&section->args, "key");
+    client->has_key = true;
+    memset(client->key, 0, sizeof client->key);
+    memcpy(client->key, key, strlen(key));
+    client->models = read_models(&keys->pool, &section->args);
+    client->max_requests = (size_t)args_number(&section->args, "max-requests");
+    keys->word_count = MAX(keys->word_count, strlen(key) / sizeof(uint64_t) + 1);
+}
+
+int keys_load(struct keys *keys, const char *path, struct error *err)
+{
+    static const struct section_format format = {choose_table, "[alice]", NULL, CLIENT_LIMIT, true};
+    AUTO_POOL struct pool pool = {0};
+    section_list sections;
+    int result = sections_read(&pool, path, &format, &sections, err);
+    if (result < 0)
+        return result;
+    FOR_EACH(section, sections)
+        if (check_key(&sections, section, err) < 0)
+            return section_blame(path, section, "key", err, -EINVAL);
+
+    FOR_EACH_NAMED(struct client, client, keys->clients) {
+        client->has_key = false;
+        client->models = (string_list){0};
+    }
+    pool_clear(&keys->pool);
+    keys->word_count = 0;
+    FOR_EACH(section, sections)
+        apply(keys, section);
+    return 0;
+}
+
+void keys_free(struct keys *keys)
+{
+    FOR_EACH_NAMED(struct client, client, keys->clients) {
+        free((char *)client->name);
+        free(client);
+    }
+    name_index_free(&keys->clients);
+    pool_clear(&keys->pool);
+}
+
+struct client *keys_find(const struct keys *keys, const char *key)
+{
+    uint64_t given[KEY_LIMIT / sizeof(uint64_t)] = {0};
+    memcpy(given, key, strnlen(key, sizeof given));
+    struct client *found = NULL;
+    FOR_EACH_NAMED(struct client, client, keys->clients) {
+        volatile uint64_t difference = !client->has_key; /* volatile, so that no loop ends early */
+        for (size_t i = 0; i < keys->word_count; i++)
+            difference |= given[i] ^ client->key[i];
+        found = difference == 0 ? client : found;
+    }
+    return found;
+}
+
+bool client_may_use(const struct client *client, const char *model)
+{
+    return !client || (client->has_key &&
+                       (client->models.count == 0 || strings_contain(&client->models, model)));
+}

@@ -1,0 +1,37 @@
+/* The key file: who may use the gateway, for which models, and how much at once. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/name_index.h"
+
+#define KEY_LIMIT 256 /* bytes */
+
+/* It stays for as long as the process, so that its count outlasts a change to the file. */
+struct client {
+    const char *name;
+    size_t open; /* requests */
+
+    bool has_key; /* false once it has left the file */
+    uint64_t key[KEY_LIMIT / sizeof(uint64_t)];
+    string_list models;  /* empty for all */
+    size_t max_requests; /* or 0 */
+};
+
+/* Start from a zeroed one. */
+struct keys {
+    struct name_index clients;
+    struct pool pool;  /* of the file as it was last read */
+    size_t word_count; /* of the longest key, with its NUL */
+};
+
+/* On failure the keys stay as they were. No message holds a key. */
+int keys_load(struct keys *keys, const char *path, struct error *err);
+void keys_free(struct keys *keys);
+
+/* NULL if it is nobody's. The time that this takes does not depend on how near it is to a key. */
+struct client *keys_find(const struct keys *keys, const char *key);
+
+/* Any model is allowed to NULL, which is the client of a gateway with no keys. */
+bool client_may_use(const struct client *client, const char *model);

@@ -1,0 +1,149 @@
+#include "gateway/nodes.h"
+
+#include <poll.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "sys/machine.h"
+
+#define READING_INTERVAL_MS 1000
+
+void news_post(struct mailbox *mailbox, enum news_kind kind, const char *node,
+               struct inventory *inventory)
+{
+    struct news *news = must_have(calloc(1, sizeof *news));
+    news->kind = kind;
+    news->node = pool_strdup(&news->pool, node);
+    news->inventory = inventory;
+    mailbox_post(mailbox, &news->mail);
+}
+
+void news_free(struct news *news)
+{
+    pool_clear(&news->pool);
+    free(news);
+}
+
+static void on_inventory(void *owner, const char *text, bool has_servers)
+{
+    (void)has_servers;
+    struct nodes *nodes = owner;
+    struct error err;
+    struct inventory *inventory = NULL;
+    if (inventory_decode(bytes_of_text(text), nodes->name, &inventory, &err) < 0) {
+        log_warn("cannot list this machine's servers: %s", err.text);
+        return;
+    }
+    inventory->is_local = true;
+    news_post(&nodes->news, NEWS_INVENTORY, "", inventory);
+}
+
+static void on_reading(void *launcher, const struct observation *seen)
+{
+    (void)seen;
+    launcher_notify(launcher);
+}
+
+static int deliver(struct nodes *nodes, const struct addressed_order *each, struct pool *pool,
+                   struct order_reply *out, struct error *err)
+{
+    const char *text = order_encode(pool, &each->order);
+    struct bytes reply = {0};
+    int result = 0;
+    if (*each->node)
+        result = nodes->transport->send(nodes->link, each->node, text, pool, out ? &reply : NULL, err);
+    else
+        reply = bytes_of_text(launcher_answer(nodes->launcher, pool, bytes_of_text(text)));
+    return result < 0 || !out ? result : order_decode_reply(pool, reply, out, err);
+}
+
+/* Every node is asked for free room before any is asked to make some. */
+static void ask_for_replica(struct nodes *nodes, struct errand *errand, struct news *answer)
+{
+    struct pool *pool = &answer->pool;
+    for (enum effort effort = errand->orders.count > 1 ? 0 : errand->effort;
+         effort <= errand->effort; effort++) {
+        FOR_EACH(each, errand->orders) {
+            struct error err;
+            each->order.start = errand->model;
+            each->order.effort = effort;
+            answer->node = pool_strdup(pool, each->node);
+            int result = deliver(nodes, each, pool, &answer->reply, &err);
+            /* One that is slow to answer may still start it, and is then soon seen to. */
+            if (result < 0)
+                answer->reply = (struct order_reply){result == -ETIMEDOUT, "unknown",
+                                                     pool_strdup(pool, err.text)};
+            if (answer->reply.is_accepted)
+                return;
+        }
+    }
+}
+
+static void run_errand(struct nodes *nodes, struct errand *errand)
+{
+    if (errand->model) {
+        struct news *answer = must_have(calloc(1, sizeof *answer));
+        answer->kind = NEWS_ANSWER;
+        answer->model = pool_strdup(&answer->pool, errand->model);
+        ask_for_replica(nodes, errand, answer);
+        mailbox_post(&nodes->news, &answer->mail);
+    } else {
+        FOR_EACH(each, errand->orders) /* the next report makes up for one that is lost */
+            if (deliver(nodes, each, &errand->pool, NULL, &(struct error){0}) < 0)
+                break;
+        nodes->reports_under_way--;
+    }
+    pool_clear(&errand->pool);
+    free(errand);
+}
+
+static void *run_errands(void *state)
+{
+    struct nodes *nodes = state;
+    for (;; poll(&(struct pollfd){nodes->errands.fd, POLLIN, 0}, 1, -1)) {
+        for (struct mail *next = mailbox_take(&nodes->errands), *mail; (mail = next);) {
+            next = mail->next;
+            run_errand(nodes, (struct errand *)mail);
+        }
+    }
+    return NULL;
+}
+
+static int start_launcher(struct nodes *nodes, const struct nodes_plan *plan, struct error *err)
+{
+    struct launcher_plan own = plan->launcher;
+    own.on_inventory = on_inventory;
+    own.owner = nodes;
+    int result = launcher_open(&own, &nodes->launcher, err);
+    if (result < 0)
+        return result;
+    launcher_set_host(nodes->launcher, "127.0.0.1");
+    struct observer *observer = NULL;
+    result = observer_start(&(struct observer_plan){NULL, READING_INTERVAL_MS, plan->driver_timeout_ms,
+                                                    on_reading, nodes->launcher},
+                            &observer, err);
+    return result < 0 ? result : launcher_start(nodes->launcher, observer, err);
+}
+
+int nodes_start(struct nodes *nodes, const struct nodes_plan *plan, struct pool *pool,
+                struct error *err)
+{
+    const char *name = machine_name(pool);
+    nodes->name = message_is_node_name(name) ? name : "localhost";
+    nodes->transport = plan->transport;
+    if (!mailbox_open(&nodes->news) || !mailbox_open(&nodes->errands))
+        return error_set(err, errno, "cannot make an eventfd");
+    int result = plan->has_launcher ? start_launcher(nodes, plan, err) : 0;
+    if (result == 0 && plan->fleet)
+        result = plan->transport->open(plan->fleet, &nodes->news, &nodes->link, err);
+    pthread_t thread;
+    if (result == 0 && (result = thread_start(&thread, run_errands, nodes)) < 0)
+        return error_set(err, -result, "cannot start a thread for the nodes");
+    return result;
+}
+
+void nodes_send(struct nodes *nodes, struct errand *errand)
+{
+    nodes->reports_under_way += !errand->model;
+    mailbox_post(&nodes->errands, &errand->mail);
+}

@@ -1,0 +1,370 @@
+#include "gateway/proxy.h"
+
+#include <strings.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "gateway/resume.h"
+
+/* A request that brings its server down must not go on to all the others. */
+#define LOSS_LIMIT 3
+#define REFUSAL_LIMIT 6 /* and one more for each server */
+#define RESUME_LIMIT 16
+
+#define FIRST_AVOIDANCE_MS 250
+#define AVOIDANCE_DOUBLINGS 5
+#define HUNG_MS 10000 /* of silence from a server that fails its health check */
+#define RETRY_AFTER_MS 5000
+
+/* A shorter answer goes to the client whole, so that it can be asked for again if it is cut. */
+#define HELD_LIMIT (256 * KIB)
+
+static void on_progress(void *state, const struct http_progress *progress);
+
+/* Sending. */
+
+static void write_head(struct exchange *exchange, size_t body_size)
+{
+    /* Compression would hide the events and the token counts. Ollama refuses other origins. */
+    static const char *const withheld[] = {"authorization", "x-api-key", "api-key", "cookie", "host",
+                                           "accept-encoding", "expect", "origin", NULL};
+    const struct http_request *request = exchange->request;
+    struct buffer *head = &exchange->head;
+    head->size = 0;
+    buffer_add_text(head, "POST ");
+    buffer_add_text(head, request->path);
+    if (request->query) {
+        buffer_add_text(head, "?");
+        buffer_add_text(head, request->query);
+    }
+    buffer_add_text(head, " HTTP/1.1\r\nHost: ");
+    buffer_add_text(head, exchange->route->address.with_port);
+    buffer_add_text(head, "\r\nContent-Length: ");
+    buffer_add_number(head, body_size, 10);
+    buffer_add_text(head, "\r\n");
+    http_fields_forward(&request->fields, withheld, head);
+    buffer_add_text(head, "\r\n");
+}
+
+static struct bytes name_for_server(struct exchange *exchange)
+{
+    const string_list *known_as = &exchange->route->server->known_as;
+    if (known_as->count == 0 || strings_contain(known_as, exchange->facts.model))
+        return exchange->facts.model_span;
+    exchange->model_name.size = 0;
+    if (exchange->facts.is_form) {
+        buffer_add_text(&exchange->model_name, known_as->items[0]);
+    } else {
+        AUTO_JSON json_t *name = json_text(known_as->items[0]);
+        AUTO_FREE char *quoted = json_line(name);
+        buffer_add_text(&exchange->model_name, quoted);
+    }
+    return buffer_bytes(&exchange->model_name);
+}
+
+static bool send_if_possible(struct exchange *exchange)
+{
+    struct gateway *gateway = exchange->gateway;
+    struct route *route =
+        routes_choose(&gateway->table, exchange->model, exchange->conversation, exchange->route);
+    if (!route)
+        return false;
+    route_hold(route);
+    route_release(exchange->route);
+    exchange->route = route;
+    exchange_move(exchange, &gateway->at_servers);
+
+    struct bytes body = buffer_bytes(exchange->resumed_body.data ? &exchange->resumed_body
+                                                                 : &exchange->request->body);
+    struct bytes span = exchange->facts.model_span, name = name_for_server(exchange);
+    write_head(exchange, body.size - span.size + name.size);
+    const struct bytes pieces[] = {buffer_bytes(&exchange->head), bytes_between(body.data, span.data),
+                                   name, bytes_between(span.data + span.size, body.data + body.size)};
+    exchange->call = http_call_start(&route->origin, pieces, on_progress, exchange);
+    return true;
+}
+
+/* Waiting. */
+
+static void fail_as_too_late(struct exchange *exchange)
+{
+    const struct model *model = exchange->model;
+    bool is_loading = model->replicas[SERVER_LOADING] + model->workers[SERVER_LOADING] > 0;
+    exchange_fail(exchange, (struct refusal){503, "queue_timeout", NULL, RETRY_AFTER_MS},
+                  "no server of %s was ready within %s: %s", model->name,
+                  duration_text(exchange->gateway->queue_timeout_ms).text,
+                  is_loading                ? "one is still loading"
+                  : model->routes.count > 0 ? "those that there are cannot be reached"
+                  : *model->refusal         ? model->refusal
+                                            : "none could be started");
+}
+
+static void serve_waiting(struct exchange *exchange, int64_t now_us)
+{
+    struct gateway *gateway = exchange->gateway;
+    struct model *model = exchange->model;
+    if (model->routes.count > 0 && send_if_possible(exchange))
+        return;
+    const struct starter *failed = scaler_find_failure(model, exchange->failed_starts);
+    if (failed)
+        exchange_fail(exchange, (struct refusal){503, "start_failed", NULL, failed->offer->back_off_ms},
+                      "the server of %s did not start on %s: %s", model->name,
+                      failed->node->inventory->node, failed->offer->failure);
+    else if (!model_is_offered(model))
+        exchange_fail(exchange, (struct refusal){503, "no_server", NULL, RETRY_AFTER_MS},
+                      "%s has no server any more, and is in no catalogue", model->name);
+    else if (now_us - exchange->listed_us > gateway->queue_timeout_ms * 1000)
+        fail_as_too_late(exchange);
+    else
+        scaler_consider(&gateway->scaler, model);
+}
+
+static void send_or_wait(struct exchange *exchange)
+{
+    if (send_if_possible(exchange))
+        return;
+    exchange->failed_starts = exchange->model->failed_starts;
+    exchange_move(exchange, &exchange->gateway->waiting);
+    serve_waiting(exchange, exchange->listed_us);
+}
+
+void proxy_start(struct exchange *exchange)
+{
+    const struct model *model = exchange->model;
+    exchange->stream.keeps_text = model->resumes && resume_knows_path(exchange->request->path);
+    if (exchange->facts.opening.data)
+        exchange->conversation = body_conversation(&exchange->facts);
+    send_or_wait(exchange);
+}
+
+void proxy_serve_queue(struct gateway *gateway)
+{
+    int64_t now_us = clock_now_us();
+    for (struct exchange *next = TAILQ_FIRST(&gateway->waiting), *each; (each = next);) {
+        next = TAILQ_NEXT(each, link);
+        serve_waiting(each, now_us);
+    }
+}
+
+/* Losing a server. */
+
+static void leave_server(struct exchange *exchange)
+{
+    if (exchange->call)
+        http_call_cancel(exchange->call);
+    exchange->call = NULL;
+    exchange_move(exchange, NULL);
+}
+
+static void fail_as_lost(struct exchange *exchange, const char *more)
+{
+    exchange_fail(exchange, (struct refusal){.status = 502, .code = "server_lost"},
+                  "the server %s was lost before the end of its answer%s", exchange->route->name, more);
+}
+
+static void resume(struct exchange *exchange)
+{
+    AUTO_POOL struct pool pool = {0};
+    AUTO_BUFFER struct buffer text = {0};
+    struct error err;
+    struct stream *stream = &exchange->stream;
+    buffer_free(&exchange->resumed_body);
+    int plan = stream->resumes == RESUME_LIMIT
+                   ? error_say(&err, ELOOP, "it has been resumed %d times", RESUME_LIMIT)
+                   : resume_plan(exchange->request->path, buffer_bytes(&exchange->request->body),
+                                 stream, &exchange->resumed_body, &err);
+    if (plan == RESUME_IS_COMPLETE) {
+        stream_complete(stream, &text);
+        http_write(exchange->request, buffer_bytes(&text));
+        exchange_finish(exchange, http_end);
+    } else if (plan < 0 ||
+               body_inspect(buffer_bytes(&exchange->resumed_body), NULL, &exchange->facts, &err) < 0) {
+        fail_as_lost(exchange, pool_printf(&pool, ", which cannot be resumed: %s", err.text));
+    } else {
+        stream_switch(stream);
+        send_or_wait(exchange);
+    }
+}
+
+static void avoid(struct route *route)
+{
+    if (clock_now_ms() < route->avoided_until_ms)
+        return;
+    if (route->refusals == 2) /* one that has just ended is out of the table by then */
+        log_warn("cannot connect to %s at %s", route->name, route->address.with_port);
+    route->avoided_until_ms =
+        clock_now_ms() + (FIRST_AVOIDANCE_MS << MIN(route->refusals, AVOIDANCE_DOUBLINGS));
+    route->refusals++;
+}
+
+static void lose_server(struct exchange *exchange, enum http_call_state how)
+{
+    leave_server(exchange);
+    if (how == HTTP_CALL_UNREACHABLE)
+        avoid(exchange->route);
+    exchange->losses += how == HTTP_CALL_CUT;
+    exchange->refusals += how != HTTP_CALL_CUT;
+    if (exchange->is_stream && exchange->is_committed && exchange->stream.has_ended) {
+        exchange_finish(exchange, http_end);
+    } else if (exchange->refusals > REFUSAL_LIMIT + (int)exchange->model->routes.count) {
+        exchange_fail(exchange, (struct refusal){.status = 502, .code = "server_unreachable"},
+                      "the gateway cannot connect to the server %s", exchange->route->name);
+    } else if (exchange->losses >= LOSS_LIMIT ||
+               (exchange->is_committed && !(exchange->is_stream && exchange->stream.keeps_text))) {
+        fail_as_lost(exchange, "");
+    } else if (exchange->is_committed && exchange->has_relayed) {
+        exchange->has_relayed = false;
+        resume(exchange);
+    } else {
+        exchange->record.retries++;
+        buffer_free(&exchange->held);
+        if (exchange->is_committed)
+            buffer_free(&exchange->stream.partial);
+        else
+            stream_free(&exchange->stream);
+        send_or_wait(exchange);
+    }
+}
+
+void proxy_check_servers(struct gateway *gateway)
+{
+    int64_t before_ms = clock_now_ms() - HUNG_MS;
+    for (struct exchange *next = TAILQ_FIRST(&gateway->at_servers), *each; (each = next);) {
+        next = TAILQ_NEXT(each, link);
+        const struct route *route = each->route;
+        if (route->server && route->server->state == SERVER_UNREACHABLE &&
+            MAX(route->answered_ms, each->listed_us / 1000) < before_ms)
+            lose_server(each, HTTP_CALL_CUT);
+    }
+}
+
+void proxy_fail_all(struct gateway *gateway)
+{
+    struct exchanges *const lists[] = {&gateway->waiting, &gateway->at_servers};
+    for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+        for (struct exchange *next = TAILQ_FIRST(lists[i]), *each; (each = next);) {
+            next = TAILQ_NEXT(each, link);
+            exchange_fail(each, (struct refusal){503, "shutting_down", NULL, RETRY_AFTER_MS},
+                          "the gateway is shutting down");
+        }
+}
+
+/* Relaying. */
+
+static bool is_event_stream(const struct http_progress *progress)
+{
+    static const char events[] = "text/event-stream";
+    const char *type = http_fields_get(progress->head, "content-type");
+    return progress->status == 200 && type && strncasecmp(type, events, sizeof events - 1) == 0 &&
+           !http_fields_get(progress->head, "content-encoding");
+}
+
+/* False if that has ended this attempt. */
+static bool take_head(struct exchange *exchange, const struct http_progress *progress)
+{
+    static const char *const withheld[] = {"x-gpuherd-worker", NULL};
+    exchange->route->refusals = 0;
+    /* A server that is loading or leaving answers so. */
+    if (progress->status == 503 && exchange->model->routes.count > 1 &&
+        exchange->losses + 1 < LOSS_LIMIT) {
+        lose_server(exchange, HTTP_CALL_CUT);
+        return false;
+    }
+    if (exchange->is_committed && !is_event_stream(progress)) {
+        exchange_fail(exchange, (struct refusal){.status = 502, .code = "server_lost"},
+                      "the stream's server was lost, and %s answered %d when asked to go on with it",
+                      exchange->route->name, progress->status);
+        return false;
+    }
+    if (exchange->is_committed)
+        return true;
+    exchange->is_stream = is_event_stream(progress);
+    exchange->length = exchange->is_stream ? HTTP_UNKNOWN_LENGTH : progress->length;
+    exchange->record.status = progress->status;
+    struct buffer *fields = &exchange->fields;
+    fields->size = 0;
+    http_fields_forward(progress->head, withheld, fields);
+    buffer_add_text(fields, "X-Gpuherd-Worker: ");
+    buffer_add_text(fields, exchange->route->name);
+    buffer_add_text(fields, "\r\n");
+    return true;
+}
+
+static void commit(struct exchange *exchange)
+{
+    exchange->is_committed = true;
+    exchange->record.first_byte_us = MAX(1, clock_now_us() - exchange->began_us);
+    http_begin(exchange->request, exchange->record.status, buffer_bytes(&exchange->fields),
+               exchange->length);
+    buffer_free(&exchange->fields);
+    if (exchange->call && !http_call_has_sent(exchange->call))
+        return;
+    buffer_free(&exchange->head);
+    if (!exchange->is_stream || !exchange->stream.keeps_text)
+        http_drop_body(exchange->request);
+}
+
+/* What the client is to get of it now. */
+static struct bytes take_body(struct exchange *exchange, struct bytes body,
+                              enum http_call_state *state)
+{
+    struct buffer *held = &exchange->held;
+    if (exchange->is_stream) {
+        int64_t tokens = exchange->stream.tokens;
+        if (body.size > 0)
+            stream_feed(&exchange->stream, body, held);
+        if (*state == HTTP_CALL_ENDED && stream_is_cut(&exchange->stream, held))
+            *state = HTTP_CALL_CUT;
+        if (exchange->is_committed && exchange->stream.tokens > tokens)
+            exchange->losses = exchange->refusals = 0;
+        return buffer_bytes(held);
+    }
+    bool is_short = exchange->length >= 0 && exchange->length <= HELD_LIMIT;
+    if (is_short && (*state != HTTP_CALL_ENDED || held->size > 0)) {
+        buffer_add(held, body.data, body.size);
+        body = *state == HTTP_CALL_ENDED ? buffer_bytes(held) : (struct bytes){0};
+    }
+    token_usage_find(body, &exchange->record.usage);
+    return body;
+}
+
+static void on_progress(void *state, const struct http_progress *progress)
+{
+    struct exchange *exchange = state;
+    enum http_call_state outcome = progress->state;
+    if (outcome != HTTP_CALL_OPEN)
+        exchange->call = NULL;
+    if (progress->head || progress->body.size > 0)
+        exchange->route->answered_ms = clock_now_ms();
+    if (progress->head && !take_head(exchange, progress))
+        return;
+    bool has_news = progress->body.size > 0 || outcome == HTTP_CALL_ENDED;
+    struct bytes body = has_news ? take_body(exchange, progress->body, &outcome) : (struct bytes){0};
+
+    /* The head waits for the body's first byte, which keeps a retry possible for longer. */
+    if (!exchange->is_committed && (outcome == HTTP_CALL_ENDED || (outcome == HTTP_CALL_OPEN && body.size > 0)))
+        commit(exchange);
+    if (exchange->is_committed && body.size > 0) {
+        http_write(exchange->request, body);
+        exchange->has_relayed = true;
+        buffer_free(&exchange->held);
+    }
+    if (outcome == HTTP_CALL_ENDED) {
+        exchange_finish(exchange, http_end);
+        return;
+    }
+    bool is_taken = !exchange->is_committed || http_flush(exchange->request);
+    if (outcome != HTTP_CALL_OPEN)
+        lose_server(exchange, outcome);
+    else if (!is_taken)
+        http_call_pause(exchange->call, true);
+}
+
+void proxy_on_drained(void *state)
+{
+    const struct exchange *exchange = state;
+    if (exchange->call)
+        http_call_pause(exchange->call, false);
+}

@@ -1,0 +1,18 @@
+/* Takes a request to a server, and its answer back: with a wait, a retry or a resume if need be. */
+#pragma once
+
+#include "gateway/exchange.h"
+
+/* For an exchange whose model is known. */
+void proxy_start(struct exchange *exchange);
+
+/* Its client has taken all that was written. */
+void proxy_on_drained(void *exchange);
+
+/* Sends on, or turns away, the requests that wait. Call it after any change, and now and then. */
+void proxy_serve_queue(struct gateway *gateway);
+
+/* Takes requests away from servers that have hung. */
+void proxy_check_servers(struct gateway *gateway);
+
+void proxy_fail_all(struct gateway *gateway);

@@ -1,0 +1,100 @@
+/* The route table: every node's inventory, arranged by model so that a request costs one lookup. */
+#pragma once
+
+#include "base/name_index.h"
+#include "net/http_call.h"
+#include "serving/catalogue.h"
+#include "serving/messages.h"
+
+/* The way to one server. It lasts while it is in the table or anything refers to it. */
+struct route {
+    const struct server *server; /* NULL once it has left the table */
+    char *name;                  /* NODE:PORT */
+    struct address_text address;
+    struct http_origin origin;
+    uint64_t serial; /* older ones have lower ones */
+    size_t references, open;
+    int64_t used_ms, answered_ms;
+    int refusals; /* of a connection, in a row */
+    int64_t avoided_until_ms;
+};
+
+struct node {
+    const char *name; /* empty for the gateway's own launcher */
+    struct inventory *inventory;
+    struct route **routes; /* one for each server, or NULL for one that is not to be used */
+    bool is_reachable;     /* its replicas are, so that it may be asked for one */
+};
+
+struct starter {
+    struct node *node;
+    const struct offered_model *offer;
+};
+
+struct model {
+    const char *name;
+    struct pool pool;
+    LIST_OF(struct route *) routes;   /* that are ready, oldest first */
+    LIST_OF(struct starter) starters; /* the nodes that have it in their catalogue */
+    size_t replicas[SERVER_STATES], workers[SERVER_STATES];
+    int64_t worker_left_ms; /* when a worker of it was last seen, or 0 */
+    int parallel;
+    bool resumes;
+    int64_t starts, failed_starts;
+    size_t alias_count; /* the catalogues in which it is another name for `alias_of` */
+    char alias_of[MODEL_NAME_LIMIT + 1];
+
+    size_t references, open, waiting; /* requests: all, those at a server, and those in the queue */
+    size_t cursor;
+
+    /* The scaler's. */
+    bool is_asking;
+    int overloaded_ticks;
+    int64_t ask_ms;
+    char awaited_node[NODE_NAME_LIMIT + 1], awaited_replica[RECORD_ID_LIMIT + 1];
+    char refusal[512]; /* why no replica is loading, or empty */
+};
+
+#define CONVERSATIONS 16384
+
+/* Set the first three, and zero the rest. */
+struct route_table {
+    struct event_base *loop;
+    string_list trusted_users;
+    const char *network;
+
+    struct name_index nodes, models;
+    uint64_t serial;
+    struct conversation {
+        uint64_t hash;
+        struct route *route;
+    } *conversations; /* each has one place, and pushes out the one before */
+};
+
+/* Takes over the inventory, in place of the node's last. NULL removes the node. */
+void routes_put(struct route_table *table, const char *node, struct inventory *inventory);
+
+/* Closes idle connections, and forgets models that are long gone. */
+void routes_tidy(struct route_table *table);
+
+/* Follows an alias. NULL if it is unknown. */
+struct model *routes_find_model(const struct route_table *table, const char *name);
+
+/* Whether a server of it is ready, is on its way, or could be started. */
+bool model_is_offered(const struct model *model);
+
+/* NULL if none is ready. `conversation` may be 0. `shunned` is taken only if there is no other. */
+struct route *routes_choose(struct route_table *table, struct model *model, uint64_t conversation,
+                            const struct route *shunned);
+
+/* A borrower of the gateway's own user, on its own machine, is about to stop its server. */
+void routes_drop_borrower(struct route_table *table, const char *claim_id);
+
+static inline struct route *route_hold(struct route *route)
+{
+    route->references++;
+    return route;
+}
+
+/* Accepts NULL. */
+void route_release(struct route *route);

@@ -1,0 +1,156 @@
+#include "gateway/scaler.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "sched/route.h"
+
+#define REPORT_MS 900
+#define REPORTED_FOR_MS 5000 /* after a node's last request; it then counts the time by itself */
+#define ASK_AGAIN_MS 500
+#define AWAIT_MS 2000      /* for a replica that was accepted to show in its node's inventory */
+#define OVERLOADED_TICKS 2 /* so that a burst of short requests starts nothing */
+#define NODES_ASKED 8      /* in one errand */
+#define NODES_TRIED 3      /* before a request is given a failed start */
+
+static bool is_wanted(const struct model *model)
+{
+    return model->waiting > 0 || model->overloaded_ticks >= OVERLOADED_TICKS;
+}
+
+/* A mere report is added only if it tells the node anything new. */
+static void add_order(struct scaler *scaler, const struct node *node, struct errand *errand)
+{
+    struct pool *pool = &errand->pool;
+    const struct inventory *inventory = node->inventory;
+    struct order order = {.gateway = scaler->id};
+    int64_t now_ms = clock_now_ms();
+    bool has_news = false;
+    for (size_t i = 0; i < inventory->servers.count; i++) {
+        const struct route *route = node->routes[i];
+        if (!route || route->server->user || !route->used_ms)
+            continue;
+        *LIST_ADD(pool, order.uses) =
+            (struct replica_use){pool_strdup(pool, route->server->id), (int64_t)route->open,
+                                 now_ms - route->used_ms, now_ms - route->answered_ms};
+        has_news |= route->open > 0 || now_ms - route->used_ms < REPORTED_FOR_MS;
+    }
+    FOR_EACH(offer, inventory->models) {
+        const struct model *model = name_index_find(&scaler->table->models, offer->name);
+        if (model && is_wanted(model))
+            strings_add(pool, &order.wanted, pool_strdup(pool, offer->name));
+    }
+    has_news |= order.wanted.count > 0 && inventory->servers.count > 0;
+    if (has_news || errand->model)
+        *LIST_ADD(pool, errand->orders) = (struct addressed_order){pool_strdup(pool, node->name), order};
+}
+
+static bool is_awaited(const struct scaler *scaler, struct model *model)
+{
+    const struct node *node = name_index_find(&scaler->table->nodes, model->awaited_node);
+    for (size_t i = 0; *model->awaited_replica && node && i < node->inventory->servers.count; i++) {
+        if (text_equal(node->inventory->servers.items[i].id, model->awaited_replica)) {
+            *model->awaited_replica = '\0';
+            model->ask_ms = 0;
+        }
+    }
+    return clock_now_ms() < model->ask_ms;
+}
+
+/* Lower is asked first: free room, then replicas that could make room, and last a failure. */
+static int rank_of(const struct starter *starter)
+{
+    bool has_replicas = false;
+    FOR_EACH(server, starter->node->inventory->servers)
+        has_replicas |= !server->user;
+    return (starter->offer->fits ? 0 : has_replicas ? 1 : 2) + 3 * starter->offer->has_failed;
+}
+
+static void add_nodes_to_ask(struct scaler *scaler, const struct model *model, struct errand *errand)
+{
+    size_t count = model->starters.count, first = (size_t)rand_r(&scaler->seed);
+    for (int rank = 0; rank < 6; rank++) {
+        for (size_t i = 0; i < count && errand->orders.count < NODES_ASKED; i++) {
+            const struct starter *starter = &model->starters.items[(first + i) % count];
+            if (starter->offer->may_grow && !starter->offer->failure && rank_of(starter) == rank)
+                add_order(scaler, starter->node, errand);
+        }
+    }
+}
+
+void scaler_consider(struct scaler *scaler, struct model *model)
+{
+    if (!is_wanted(model) || model->is_asking || is_awaited(scaler, model) ||
+        model->replicas[SERVER_LOADING] > 0)
+        return;
+    *model->awaited_replica = '\0';
+    model->ask_ms = clock_now_ms() + ASK_AGAIN_MS;
+    struct errand *errand = must_have(calloc(1, sizeof *errand));
+    errand->model = pool_strdup(&errand->pool, model->name);
+    errand->effort = model->replicas[SERVER_QUEUED] > 0 ? EFFORT_FREE_ROOM
+                     : model->routes.count > 0          ? EFFORT_EVICT
+                                                        : EFFORT_QUEUE;
+    add_nodes_to_ask(scaler, model, errand);
+    model->is_asking = errand->orders.count > 0;
+    if (model->is_asking) {
+        nodes_send(scaler->nodes, errand);
+    } else {
+        pool_clear(&errand->pool);
+        free(errand);
+    }
+}
+
+void scaler_take_answer(struct scaler *scaler, const struct news *answer)
+{
+    struct model *model = name_index_find(&scaler->table->models, answer->model);
+    const struct order_reply *reply = &answer->reply;
+    model->is_asking = false;
+    if (reply->reason)
+        snprintf(model->refusal, sizeof model->refusal, "%s%s%s", answer->node,
+                 *answer->node ? ": " : "", reply->reason);
+    else if (reply->is_accepted)
+        *model->refusal = '\0';
+    if (reply->is_accepted && reply->replica) {
+        snprintf(model->awaited_node, sizeof model->awaited_node, "%s", answer->node);
+        snprintf(model->awaited_replica, sizeof model->awaited_replica, "%s", reply->replica);
+        model->ask_ms = clock_now_ms() + AWAIT_MS;
+    }
+}
+
+static void report(struct scaler *scaler)
+{
+    struct errand *errand = must_have(calloc(1, sizeof *errand));
+    FOR_EACH_NAMED(struct node, node, scaler->table->nodes)
+        if (node->inventory->models.count > 0)
+            add_order(scaler, node, errand);
+    nodes_send(scaler->nodes, errand);
+    scaler->report_ms = clock_now_ms() + REPORT_MS;
+}
+
+void scaler_tick(struct scaler *scaler)
+{
+    bool is_urgent = false; /* a replica that has just fallen idle may be in another's way */
+    FOR_EACH_NAMED(struct model, model, scaler->table->models) {
+        bool is_overloaded = model->starters.count > 0 &&
+                             route_is_overloaded(model->open, model->routes.count, (size_t)model->parallel);
+        model->overloaded_ticks =
+            is_overloaded && model->routes.count > 0 ? MIN(model->overloaded_ticks + 1, OVERLOADED_TICKS) : 0;
+        scaler_consider(scaler, model);
+        is_urgent |= model->waiting > 0 && model->replicas[SERVER_LOADING] == 0;
+    }
+    if (scaler->nodes->reports_under_way == 0 && (is_urgent || clock_now_ms() >= scaler->report_ms))
+        report(scaler);
+}
+
+const struct starter *scaler_find_failure(const struct model *model, int64_t failed_before)
+{
+    if (model->routes.count + model->replicas[SERVER_LOADING] + model->workers[SERVER_LOADING] > 0)
+        return NULL;
+    const struct starter *failed = NULL;
+    size_t backing_off = 0;
+    FOR_EACH(starter, model->starters) {
+        failed = starter->offer->failure ? starter : failed;
+        backing_off += starter->offer->failure != NULL;
+    }
+    size_t tried = MAX(backing_off, (size_t)(model->failed_starts - failed_before));
+    return tried >= MIN(model->starters.count, NODES_TRIED) ? failed : NULL;
+}

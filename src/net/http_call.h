@@ -1,0 +1,57 @@
+/* Requests to other servers from a libevent loop, on connections that are kept and used again. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/queue.h>
+
+#include "net/address.h"
+#include "net/http_fields.h"
+
+struct event_base;
+struct http_call;
+
+/* A server, and the idle connections to it. */
+struct http_origin {
+    struct event_base *loop;
+    struct address address;
+    bool keeps_none;
+    LIST_HEAD(, http_call) idle; /* the latest first */
+};
+
+/* Closes those that have been idle for longer than this. */
+void http_origin_close_idle(struct http_origin *origin, int64_t idle_ms);
+
+enum http_call_state {
+    HTTP_CALL_OPEN,
+    HTTP_CALL_ENDED,
+    HTTP_CALL_UNREACHABLE, /* nothing was sent */
+    HTTP_CALL_STALE,       /* a kept connection closed with no answer, as idle ones do */
+    HTTP_CALL_CUT,
+};
+
+/* What one read has brought. It lasts for the callback. */
+struct http_progress {
+    enum http_call_state state;     /* unless it is open, the call is gone */
+    const struct http_fields *head; /* once, with the next two; else NULL */
+    int status;
+    int64_t length; /* or -1 */
+    struct bytes body;
+};
+
+#define HTTP_REQUEST_PIECES 4
+
+typedef void http_listener(void *state, const struct http_progress *progress);
+
+/*
+ * The pieces are a whole request, and must last until it has been sent. The origin must outlast the
+ * call. The listener is called only from the loop.
+ */
+struct http_call *http_call_start(struct http_origin *origin,
+                                  const struct bytes pieces[HTTP_REQUEST_PIECES],
+                                  http_listener *listener, void *state);
+
+bool http_call_has_sent(const struct http_call *call);
+void http_call_pause(struct http_call *call, bool paused);
+
+/* Closes the connection, which is what makes a server stop its work. */
+void http_call_cancel(struct http_call *call);

@@ -1,0 +1,102 @@
+/*
+ * What gateways and launchers tell each other, in one process or over the bus. An order names a
+ * model and never a command. Whatever is decoded is untrusted input.
+ */
+#pragma once
+
+#include "fleet/message.h"
+
+#define INVENTORY_KEY "serve." /* the prefix of its heartbeat */
+#define ORDER_VERB "serve"
+#define SERVER_LIMIT 256 /* of one node */
+
+enum server_state {
+    SERVER_QUEUED, /* it waits for GPUs */
+    SERVER_LOADING,
+    SERVER_READY,
+    SERVER_STOPPING,
+    SERVER_UNREACHABLE,
+    SERVER_STATES
+};
+
+NEVER_NULL const char *server_state_name(enum server_state state);
+
+/* A replica that the launcher has started, or a worker that it has found. */
+struct server {
+    const char *id;
+    string_list names;    /* that clients ask for */
+    string_list known_as; /* that the server itself takes, the best first; empty if any will do */
+    const char *user;     /* of a worker; NULL for a replica */
+    const char *host;     /* numeric, or NULL */
+    int port;
+    enum server_state state;
+    const char *borrowers_claim; /* or NULL */
+};
+
+/* A model in a node's catalogue. */
+struct offered_model {
+    const char *name;
+    string_list aliases;
+    int parallel;
+    bool resumes;
+    bool may_grow; /* it has fewer replicas than its maximum */
+    bool fits;     /* there was room for one more at the last reading */
+    int64_t starts, failed_starts; /* in all */
+    bool has_failed;               /* at its last start */
+    const char *failure;           /* why, for as long as it is not started again; or NULL */
+    int64_t back_off_ms;
+};
+
+/* All that a node serves or could start. */
+struct inventory {
+    struct pool pool; /* of one that was decoded */
+    const char *node, *network;
+    const char *host; /* that its replicas listen on */
+    bool is_local; /* it is of the gateway's own launcher, and is not sent */
+    LIST_OF(struct offered_model) models;
+    LIST_OF(struct server) servers;
+};
+
+NEVER_NULL const char *inventory_encode(struct pool *pool, const struct inventory *inventory);
+
+/* Changes with all that is encoded, and costs much less. */
+uint64_t inventory_hash(const struct inventory *inventory);
+
+int inventory_decode(struct bytes bytes, const char *node, struct inventory **out,
+                     struct error *err);
+void inventory_free(struct inventory *inventory);
+
+/* How one gateway has been using a replica. */
+struct replica_use {
+    const char *id;
+    int64_t open;               /* requests */
+    int64_t idle_ms, silent_ms; /* since its last request ended, and since its last byte came */
+};
+
+/* How far a launcher may go to start a replica. Each includes those before it. */
+enum effort {
+    EFFORT_FREE_ROOM,
+    EFFORT_EVICT, /* idle replicas of other models */
+    EFFORT_QUEUE, /* in the ledger, like a job */
+};
+
+struct order {
+    const char *gateway; /* an ID of its process */
+    LIST_OF(struct replica_use) uses;
+    string_list wanted; /* the models for which it has too few replicas */
+    const char *start;  /* a model, or NULL if this only reports */
+    enum effort effort;
+};
+
+NEVER_NULL const char *order_encode(struct pool *pool, const struct order *order);
+int order_decode(struct pool *pool, struct bytes bytes, struct order *out, struct error *err);
+
+struct order_reply {
+    bool is_accepted;    /* a replica is on its way, or room is being made for one */
+    const char *replica; /* its ID, or NULL */
+    const char *reason;  /* why none is loading, or NULL */
+};
+
+NEVER_NULL const char *order_encode_reply(struct pool *pool, const struct order_reply *reply);
+int order_decode_reply(struct pool *pool, struct bytes bytes, struct order_reply *out,
+                       struct error *err);

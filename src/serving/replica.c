@@ -1,0 +1,328 @@
+#include "serving/replica.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/secret.h"
+#include "base/text.h"
+#include "claim/lease.h"
+#include "history/history.h"
+#include "ledger/ledger.h"
+#include "sched/lineage.h"
+#include "serving/replica_health.h"
+#include "sys/program.h"
+#include "sys/sockets.h"
+#include "types/gpu_usage.h"
+#include "workers/model.h"
+
+/* llama-server hangs at SIGTERM if it has a request open. */
+#define GRACE_MS 3000
+
+/* A client that is no gateway may keep an idle connection open for ever. */
+#define LONGEST_DRAIN_MS 3600000
+#define QUICK_DRAIN_MS 1000
+#define QUICK_POLL_MS 5
+#define SLOW_POLL_MS 200
+
+/* Longer than a gateway takes between two reports. */
+#define BUSY_MS 3000
+
+#define KEPT_OUTPUT 4096
+#define SHOWN_LINES 8
+#define SHOWN_LINE_LIMIT 200
+
+static void add_words(struct pool *pool, string_list *list, const char *words)
+{
+    string_list each = strings_split(pool, words, " ");
+    FOR_EACH(word, each)
+        strings_add(pool, list, *word);
+}
+
+/* The flags that are turned off would otherwise come from the user's config. */
+static string_list wrapper_words(struct pool *pool, const struct replica_spec *spec)
+{
+    string_list words = {0};
+    strings_add(pool, &words, spec->gpuherd);
+    add_words(pool, &words,
+              spec->borrows ? "borrow --restart=never --no-health --no-sidecar --no-ntfy"
+                            : "run --quiet --no-fleet --no-all-nodes --no-time --no-track "
+                              "--no-job-name --no-ntfy --no-tree");
+    if (spec->lease) {
+        strings_add(pool, &words, pool_printf(pool, "--lease=%s", spec->lease));
+    } else {
+        add_words(pool, &words,
+                  pool_printf(pool, "--wait --no-timeout --no-gpu --num-gpus=%d", spec->entry->gpus));
+        strings_add(pool, &words,
+                    spec->memory_bytes == WHOLE_GPU
+                        ? "--no-memory"
+                        : pool_printf(pool, "--memory=%" PRId64 "M",
+                                      (spec->memory_bytes + MIB - 1) / MIB));
+    }
+    strings_add(pool, &words, "--");
+    return words;
+}
+
+struct history_job replica_job(struct pool *pool, const struct catalogue_entry *entry)
+{
+    /* Another command may need another size, so it is another job. */
+    const char *name = pool_printf(pool, "%s@%08" PRIx32, entry->name, (uint32_t)entry->version);
+    return job_describe(pool, name, &entry->command);
+}
+
+static void enter(struct replica *replica, enum server_state state)
+{
+    replica->state = state;
+    replica->state_ms = clock_now_ms();
+}
+
+static void launch(struct replica *replica, const struct replica_spec *spec)
+{
+    struct pool *pool = &replica->pool;
+    string_list words = wrapper_words(pool, spec);
+    string_list command = catalogue_command(pool, spec->entry, spec->host, spec->port);
+    FOR_EACH(word, command)
+        strings_add(pool, &words, *word);
+    struct model_server named = model_detect(pool, &command, &(string_list){0});
+    replica->command_names = model_served_names(pool, named.model, &named.aliases);
+
+    struct error err;
+    int ends[2] = {-1, -1};
+    int result = pipe2(ends, O_CLOEXEC) < 0 ? error_set(&err, errno, "cannot make a pipe") : 0;
+    AUTO_CLOSE int write_end = ends[1];
+    replica->output_fd = ends[0];
+    fcntl(replica->output_fd, F_SETFL, O_NONBLOCK);
+    struct guardian_settings settings = {spec->signals, GRACE_MS, -1, write_end, true};
+    if (result < 0 || guardian_start(&replica->guardian, strings_to_argv(pool, &words),
+                                     &(string_list){0}, settings, &err) < 0)
+        replica->failure = pool_strdup(pool, err.text);
+}
+
+struct replica *replica_start(const struct replica_spec *spec)
+{
+    const struct catalogue_entry *entry = spec->entry;
+    struct replica *replica = must_have(calloc(1, sizeof *replica));
+    struct pool *pool = &replica->pool;
+    replica->id = message_new_id(pool);
+    replica->model = pool_strdup(pool, entry->name);
+    replica->version = entry->version;
+    replica->borrows = spec->borrows;
+    replica->host = pool_strdup(pool, spec->host);
+    replica->port = spec->port;
+    replica->lease = pool_strdup_or_null(pool, spec->lease);
+    replica->health_path = pool_strdup(pool, entry->health_path);
+    replica->gpus = entry->gpus;
+    replica->start_timeout_ms = entry->start_timeout_ms;
+    replica->started_ms = clock_now_ms();
+    strings_add(pool, &replica->names, replica->model);
+    FOR_EACH(alias, entry->aliases)
+        strings_add(pool, &replica->names, pool_strdup(pool, *alias));
+    if (entry->learns_memory)
+        replica->job = replica_job(pool, entry);
+    replica->claim_bytes = spec->memory_bytes;
+    enter(replica, spec->lease || entry->gpus == 0 ? SERVER_LOADING : SERVER_QUEUED);
+    launch(replica, spec);
+    return replica;
+}
+
+void replica_drain(struct replica *replica, const char *why)
+{
+    if (replica->state == SERVER_STOPPING)
+        return;
+    log_say("stopping %s on port %d: %s", replica->model, replica->port, why);
+    enter(replica, SERVER_STOPPING);
+    http_get_close(&replica->probe);
+}
+
+static void terminate(struct replica *replica)
+{
+    if (replica->state != SERVER_STOPPING)
+        enter(replica, SERVER_STOPPING);
+    http_get_close(&replica->probe);
+    replica->is_signalled = true;
+    guardian_order(&replica->guardian, SIGTERM);
+}
+
+void replica_stop_now(struct replica *replica, const char *why)
+{
+    replica_drain(replica, why);
+    terminate(replica);
+}
+
+void replica_fill_pollfds(const struct replica *replica, struct pollfd fds[REPLICA_POLLFDS])
+{
+    const struct guardian *guardian = &replica->guardian;
+    bool is_running = guardian->pid && !guardian->program_ended;
+    fds[0] = (struct pollfd){is_running ? guardian->socket : -1, POLLIN, 0};
+    fds[1] = (struct pollfd){replica->output_fd, POLLIN, 0};
+    fds[2] = replica->probe.probe.is_open ? http_probe_pollfd(&replica->probe.probe)
+                                          : (struct pollfd){.fd = -1};
+}
+
+static void read_output(struct replica *replica)
+{
+    char bytes[16384];
+    ssize_t size = -1;
+    for (int reads = 0; reads < 8 && (size = read(replica->output_fd, bytes, sizeof bytes)) > 0;
+         reads++) {
+        for (char *nul = bytes; (nul = memchr(nul, '\0', (size_t)(bytes + size - nul)));)
+            *nul = ' ';
+        buffer_add(&replica->output, bytes, (size_t)size);
+        if (replica->output.size > KEPT_OUTPUT) { /* from a line's start, or half a secret shows */
+            const char *start = replica->output.data + replica->output.size - KEPT_OUTPUT;
+            buffer_drop(&replica->output,
+                        (size_t)(start - replica->output.data) + strcspn(start, "\r\n"));
+        }
+    }
+    if (size == 0)
+        close_fd(&replica->output_fd);
+}
+
+static string_list last_lines(struct replica *replica)
+{
+    struct pool *pool = &replica->pool;
+    string_list all = strings_split(pool, buffer_bytes(&replica->output).data, "\r\n"), lines = {0};
+    FOR_EACH(line, all)
+        if (**line)
+            strings_add(pool, &lines,
+                        text_shorten(pool, text_printable_utf8(pool, secret_mask_text(pool, *line)),
+                                     SHOWN_LINE_LIMIT));
+    size_t skipped = lines.count - MIN(lines.count, SHOWN_LINES);
+    return (string_list){skipped ? lines.items + skipped : lines.items, lines.count - skipped, 0};
+}
+
+static void fail(struct replica *replica, const char *why)
+{
+    string_list lines = last_lines(replica);
+    log_warn("%s on port %d %s: %s", replica->model, replica->port,
+             replica->was_ready ? "has failed" : "did not start", why);
+    FOR_EACH(line, lines)
+        log_detail("%s", *line);
+    replica->failure = lines.count == 0 ? why
+                                        : pool_printf(&replica->pool, "%s. Its last lines were:\n%s",
+                                                      why, strings_join(&replica->pool, &lines, "\n"));
+    terminate(replica);
+}
+
+static const char *describe_end(struct replica *replica)
+{
+    int status = replica->guardian.wait_status;
+    return WIFSIGNALED(status)
+               ? pool_printf(&replica->pool, "it was ended by signal %d", WTERMSIG(status))
+               : pool_printf(&replica->pool, "it ended with status %d", WEXITSTATUS(status));
+}
+
+static void become_ready(struct replica *replica)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct records records;
+    if (ledger_read(&pool, &records, &(struct error){0}) == 0)
+        replica_find_claim(replica, &records);
+    replica->was_ready = true;
+    replica->used_ms = replica->used_ms ? replica->used_ms : replica->state_ms;
+    log_say("%s is ready on port %d, after %s", replica->model, replica->port,
+            duration_text(replica->state_ms - replica->started_ms).text);
+}
+
+int64_t replica_update(struct replica *replica)
+{
+    guardian_update(&replica->guardian);
+    read_output(replica);
+    int64_t due_ms = NO_DEADLINE, now_ms = clock_now_ms();
+    if (replica->state != SERVER_STOPPING) {
+        const char *failure = replica->failure                 ? replica->failure
+                              : replica->guardian.program_ended ? describe_end(replica)
+                                                                : replica_check_health(replica, &due_ms);
+        if (failure)
+            fail(replica, failure);
+        else if (replica->state == SERVER_READY && !replica->was_ready)
+            become_ready(replica);
+    }
+    if (replica->state != SERVER_STOPPING)
+        return due_ms;
+
+    /* The connections are the fact, whichever gateway or client has them. */
+    if (!replica->is_signalled && (!replica->was_ready || !sockets_has_clients(replica->port) ||
+                                   now_ms - replica->state_ms >= LONGEST_DRAIN_MS))
+        terminate(replica);
+    return now_ms + (now_ms - replica->state_ms < QUICK_DRAIN_MS ? QUICK_POLL_MS : SLOW_POLL_MS);
+}
+
+static bool is_own(const struct replica *replica, const struct record *record)
+{
+    struct proc_stat stat;
+    return record->uid == geteuid() && !record->foreign &&
+           proc_read_stat(proc_own_root(), record->pid, &stat) == 0 &&
+           stat.parent == replica->guardian.pid;
+}
+
+void replica_find_claim(struct replica *replica, const struct records *records)
+{
+    FOR_EACH(claim, records->claims)
+        if (!replica->claim_id && is_own(replica, claim))
+            replica->claim_id = pool_strdup(&replica->pool, claim->id);
+    if (replica->claim_id && replica->state == SERVER_QUEUED)
+        enter(replica, SERVER_LOADING);
+}
+
+void replica_observe(struct replica *replica, const struct observation *seen)
+{
+    replica_find_claim(replica, &seen->records);
+    const struct record *claim = record_find(&seen->records.claims, replica->claim_id);
+    FOR_EACH(view, seen->snapshot.gpus)
+        if (claim && replica->state == SERVER_READY && seen->began_ms >= replica->state_ms)
+            replica->peak_bytes =
+                MAX(replica->peak_bytes, gpu_usage_of_claim(&view->gpu, claim).known_bytes);
+    replica->is_working = false;
+    FOR_EACH(worker, seen->workers)
+        if (worker->port == replica->port || (claim && text_equal(worker->claim_id, claim->id)))
+            replica->is_working |= worker->busy;
+    FOR_EACH(borrower, seen->records.borrowers)
+        if (replica->borrows && borrower->progress.stage == BORROWER_STANDING_BY &&
+            is_own(replica, borrower))
+            replica_stop_now(replica, pool_printf(&replica->pool, "it has yielded to %.200s",
+                                                  borrower->note ? borrower->note : "a job"));
+}
+
+void replica_note_use(struct replica *replica, const struct replica_use *use, const char *gateway)
+{
+    int64_t now_ms = clock_now_ms();
+    uint64_t sender = text_hash(TEXT_HASH_START, gateway);
+    replica->reported_ms = now_ms;
+    replica->used_ms = MAX(replica->used_ms, now_ms - (use->open > 0 ? 0 : use->idle_ms));
+    replica->alive_ms = MAX(replica->alive_ms, now_ms - use->silent_ms);
+    if (use->open > 0 || sender == replica->busy_for) {
+        replica->busy_until_ms = use->open > 0 ? now_ms + BUSY_MS : 0;
+        replica->busy_for = sender;
+    }
+}
+
+/* As a run that ended well, which is what `auto` learns from. */
+static void record_size(const struct replica *replica)
+{
+    struct summary summary = {
+        .job_name = replica->job.name,
+        .exit_code = reading_of(0),
+        .wall_secs = (double)(clock_now_ms() - replica->started_ms) / 1000,
+        .peak_fullest_gpu_bytes = reading_of((double)replica->peak_bytes),
+        .gpus_given = replica->gpus,
+    };
+    history_record(&replica->job, (struct allowance){true, true, replica->claim_bytes, replica->gpus},
+                   &summary, false);
+}
+
+void replica_free(struct replica *replica)
+{
+    if (replica->lease) /* in case it was never taken over */
+        lease_release(replica->lease, &(struct error){0});
+    if (replica->job.command && replica->peak_bytes > 0 && !replica->failure)
+        record_size(replica);
+    close_fd(&replica->output_fd);
+    buffer_free(&replica->output);
+    http_get_close(&replica->probe);
+    pool_clear(&replica->pool);
+    free(replica);
+}

@@ -1,0 +1,438 @@
+#include "serving/replica_set.h"
+
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "claim/lease.h"
+#include "history/history.h"
+#include "ledger/ledger.h"
+#include "net/address.h"
+#include "sched/sizing.h"
+#include "service/service.h"
+#include "serving/room.h"
+
+/* Below the ports that the kernel gives to clients, one of which could take it during the load. */
+#define FIRST_PORT 20000
+#define PORT_COUNT 10000
+#define PORT_TRIES 100
+
+#define WANTED_MS 2500     /* longer than a gateway takes between two reports */
+#define RETRY_MS 1000      /* for a start that no request waits for */
+#define RECENT_USE_MS 5000 /* a replica that was used since does not leave for a model's second */
+#define BORROW_COOLDOWN_MS 10000 /* after Slurm's job, since another often follows */
+#define FIRST_BACK_OFF_STEP 2    /* which makes it a second */
+
+#define FOR_EACH_REPLICA(each, set)                                                                \
+    for (struct replica *each = (set)->replicas; each; each = each->next)
+
+static struct launched_model *find_model(const struct replica_set *set, const char *name)
+{
+    FOR_EACH(model, set->models)
+        if (text_equal(model->entry->name, name))
+            return model;
+    return NULL;
+}
+
+static bool is_current(const struct replica *replica, const struct launched_model *model)
+{
+    return replica->state != SERVER_STOPPING && replica->version == model->entry->version &&
+           text_equal(replica->model, model->entry->name);
+}
+
+int replica_set_count(const struct replica_set *set, const struct launched_model *model)
+{
+    int count = 0;
+    FOR_EACH_REPLICA(replica, set)
+        count += is_current(replica, model);
+    return count;
+}
+
+static struct replica *find_in_state(const struct replica_set *set,
+                                     const struct launched_model *model, enum server_state state)
+{
+    FOR_EACH_REPLICA(replica, set)
+        if (is_current(replica, model) && replica->state == state)
+            return replica;
+    return NULL;
+}
+
+/* From the history, and from the replicas that run. */
+static void learn_size(const struct replica_set *set, struct launched_model *model)
+{
+    AUTO_POOL struct pool pool = {0};
+    const struct catalogue_entry *entry = model->entry;
+    if (!entry->learns_memory)
+        return;
+    struct history_job job = replica_job(&pool, entry);
+    struct estimate past = history_estimate(&job.id, entry->gpus, entry->gpus, false);
+    FOR_EACH_REPLICA(replica, set)
+        if (is_current(replica, model) && replica->peak_bytes > 0)
+            estimate_add_peak(&past, replica->peak_bytes);
+    int64_t bytes = sizing_learn(&past, &(struct records){0}, &(struct record){0}).claim_bytes;
+
+    /* A server that takes most of any GPU, as vLLM does, has no room for the headroom. */
+    AUTO_OBSERVATION struct observation *seen = observer_latest(set->observer);
+    bool could_fit = false;
+    FOR_EACH(view, seen->snapshot.gpus)
+        could_fit |= (double)bytes <= view->gpu.used_bytes.value + view->gpu.free_bytes.value;
+    model->learnt_bytes = could_fit && !model->has_failed_start ? bytes : WHOLE_GPU;
+}
+
+int replica_set_load(struct replica_set *set, const char *path, struct error *err)
+{
+    struct replica_set loaded = {0};
+    catalogue entries = {0};
+    int result = catalogue_read(&loaded.catalogue_pool, path, &entries, err);
+    for (size_t i = 0; result == 0 && i < entries.count; i++) {
+        const struct launched_model *before = find_model(set, entries.items[i].name);
+        struct launched_model *model = LIST_ADD(&loaded.catalogue_pool, loaded.models);
+        if (before && before->entry->version == entries.items[i].version)
+            *model = *before;
+        else if (before)
+            *model = (struct launched_model){NULL, before->starts, before->failed_starts,
+                                             .wanted_until_ms = before->wanted_until_ms};
+        model->entry = &entries.items[i];
+    }
+    pool_clear(result == 0 ? &set->catalogue_pool : &loaded.catalogue_pool);
+    if (result == 0) {
+        set->catalogue_pool = loaded.catalogue_pool;
+        set->models = loaded.models;
+    }
+    return result;
+}
+
+static struct place_request request_for(const struct replica_set *set,
+                                        const struct launched_model *model)
+{
+    const struct catalogue_entry *entry = model->entry;
+    int64_t bytes = entry->learns_memory ? model->learnt_bytes : entry->memory_bytes;
+    bool borrows = entry->borrows || set->borrow_only;
+    return (struct place_request){.new_memory_bytes = bytes,
+                                  .gpu_count = entry->gpus,
+                                  .mostly_free = bytes == WHOLE_GPU,
+                                  .may_borrow = borrows,
+                                  .will_borrow = borrows,
+                                  .lease_ms = DEFAULT_LEASE};
+}
+
+/* Making room. */
+
+static bool is_in_demand(const struct replica_set *set, const struct replica *replica)
+{
+    const struct launched_model *model = find_model(set, replica->model);
+    int64_t now_ms = clock_now_ms();
+    return now_ms < replica->busy_until_ms || (model && now_ms < model->wanted_until_ms);
+}
+
+/* A job would take a borrower's GPU, but a replica does not cut another's requests. */
+static string_list list_spared(const struct replica_set *set, const struct launched_model *model,
+                               struct pool *pool)
+{
+    string_list ids = {0};
+    FOR_EACH_REPLICA(replica, set)
+        if (replica->borrows && replica->claim_id && !replica->is_signalled &&
+            !request_for(set, model).will_borrow)
+            strings_add(pool, &ids, replica->claim_id);
+    return ids;
+}
+
+static int compare_last_uses(const void *a, const void *b)
+{
+    return COMPARE((*(struct replica *const *)a)->used_ms, (*(struct replica *const *)b)->used_ms);
+}
+
+static string_list list_evictable(const struct replica_set *set, const struct launched_model *model,
+                                  struct pool *pool)
+{
+    bool has_one = find_in_state(set, model, SERVER_READY) != NULL;
+    int64_t used_before_ms = has_one ? clock_now_ms() - RECENT_USE_MS : NO_DEADLINE;
+    LIST_OF(struct replica *) idle = {0};
+    FOR_EACH_REPLICA(replica, set)
+        if (replica->state == SERVER_READY && replica->claim_id && !is_in_demand(set, replica) &&
+            replica->used_ms < used_before_ms && !text_equal(replica->model, model->entry->name))
+            *LIST_ADD(pool, idle) = replica;
+    LIST_SORT(idle, compare_last_uses);
+
+    string_list ids = {0};
+    int *taken = pool_alloc(pool, set->models.count, sizeof *taken);
+    FOR_EACH(replica, idle) {
+        const struct launched_model *own = find_model(set, (*replica)->model);
+        if (!own || !is_current(*replica, own) ||
+            replica_set_count(set, own) - taken[own - set->models.items]++ >
+                own->entry->min_replicas)
+            strings_add(pool, &ids, (*replica)->claim_id);
+    }
+    return ids;
+}
+
+/* Gives whether there will be room once the replicas that are stopping have gone. */
+static bool make_room(struct replica_set *set, const struct launched_model *model)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct place_request request = request_for(set, model);
+    struct room_query query = {.request = &request, .candidates = list_evictable(set, model, &pool)};
+    FOR_EACH_REPLICA(replica, set)
+        if (replica->state == SERVER_STOPPING && replica->claim_id)
+            strings_add(&pool, &query.leaving, replica->claim_id);
+    query.spared = list_spared(set, model, &pool);
+    string_list to_end = {0};
+    bool will_fit = room_find(set->observer, &query, &pool, &to_end);
+    FOR_EACH_REPLICA(replica, set)
+        if (replica->claim_id && strings_contain(&to_end, replica->claim_id))
+            replica_drain(replica, pool_printf(&pool, "%s needs its room", model->entry->name));
+    return will_fit;
+}
+
+/* Starting. */
+
+static int choose_port(const struct replica_set *set)
+{
+    for (int tries = 0; tries < PORT_TRIES; tries++) {
+        unsigned chance = 0;
+        (void)!getrandom(&chance, sizeof chance, 0);
+        int port = FIRST_PORT + (int)(chance % PORT_COUNT);
+        struct address address;
+        bool is_free =
+            address_from_numbers(strchr(set->host, ':') ? "::" : "0.0.0.0", port, &address) &&
+            address_can_be_bound(&address);
+        FOR_EACH_REPLICA(replica, set)
+            is_free &= replica->port != port;
+        if (is_free)
+            return port;
+    }
+    return 0;
+}
+
+static struct replica *launch(struct replica_set *set, struct launched_model *model, int port,
+                              const char *lease)
+{
+    struct place_request request = request_for(set, model);
+    struct replica **last = &set->replicas;
+    while (*last)
+        last = &(*last)->next;
+    *last = replica_start(&(struct replica_spec){model->entry, set->gpuherd, set->signals, set->host,
+                                                 port, lease, request.new_memory_bytes,
+                                                 request.will_borrow && lease});
+    log_say("%s %s on port %d", (*last)->state == SERVER_QUEUED ? "queueing" : "starting",
+            model->entry->name, port);
+    model->starts++;
+    (*last)->used_ms = model->replacement_used_ms;
+    model->replacement_used_ms = 0;
+    return *last;
+}
+
+static const char *find_obstacle(const struct replica_set *set, const struct launched_model *model)
+{
+    int64_t now_ms = clock_now_ms();
+    if (!*set->host)
+        return "its address is not known yet";
+    if (now_ms < model->not_before_ms)
+        return "it is backing off after a failure";
+    if (replica_set_count(set, model) >= model->entry->max_replicas)
+        return "it has its max-replicas";
+    if (request_for(set, model).will_borrow && now_ms < set->no_borrowing_until_ms)
+        return "Slurm or a reclaim has the machine, or had it a moment ago";
+    return NULL;
+}
+
+static struct order_reply start(struct replica_set *set, struct launched_model *model,
+                                enum effort effort, struct pool *pool)
+{
+    /* One at a time, however many gateways ask. */
+    struct replica *coming = find_in_state(set, model, SERVER_LOADING);
+    if (coming || (coming = find_in_state(set, model, SERVER_QUEUED)))
+        return (struct order_reply){coming->state == SERVER_LOADING, coming->id, NULL};
+    const char *obstacle = find_obstacle(set, model);
+    int port = obstacle ? 0 : choose_port(set);
+    if (!port)
+        return (struct order_reply){.reason = obstacle ? obstacle : "no port is free"};
+    if (model->entry->gpus == 0)
+        return (struct order_reply){true, launch(set, model, port, NULL)->id, NULL};
+
+    learn_size(set, model);
+    struct error err;
+    struct placement answer = {0};
+    struct place_request request = request_for(set, model);
+    struct lease_grantor grantor = {.borrow_only = set->borrow_only,
+                                    .spared_claims = list_spared(set, model, pool)};
+    if (lease_grant_observed(set->observer, grantor, &request, message_new_id(pool), pool, &answer,
+                             &err) < 0)
+        return (struct order_reply){.reason = pool_strdup(pool, err.text)};
+    if (answer.lease)
+        return (struct order_reply){true, launch(set, model, port, answer.lease)->id, NULL};
+
+    /* A request that can never fit is queued too, so that `run` ends it with the reason. */
+    struct order_reply reply = {.is_accepted = effort >= EFFORT_EVICT && make_room(set, model),
+                                .reason = answer.reason};
+    bool can_queue = !request.will_borrow && grantor.spared_claims.count == 0;
+    if ((can_queue && (reply.is_accepted || effort == EFFORT_QUEUE)) ||
+        (answer.is_hopeless && effort == EFFORT_QUEUE))
+        reply = (struct order_reply){true, launch(set, model, port, NULL)->id, answer.reason};
+    return reply;
+}
+
+struct order_reply replica_set_take_order(struct replica_set *set, const struct order *order,
+                                          struct pool *pool)
+{
+    FOR_EACH(use, order->uses)
+        FOR_EACH_REPLICA(replica, set)
+            if (text_equal(replica->id, use->id))
+                replica_note_use(replica, use, order->gateway);
+    uint64_t sender = text_hash(TEXT_HASH_START, order->gateway);
+    FOR_EACH(model, set->models) {
+        bool is_wanted = strings_contain(&order->wanted, model->entry->name);
+        if (is_wanted || model->wanted_by == sender) {
+            model->wanted_until_ms = is_wanted ? clock_now_ms() + WANTED_MS : 0;
+            model->wanted_by = sender;
+        }
+    }
+    struct launched_model *model = find_model(set, order->start);
+    return model ? start(set, model, order->effort, pool)
+                 : (struct order_reply){.reason = "its catalogue has no such model"};
+}
+
+/* Upkeep. */
+
+void replica_set_observe(struct replica_set *set, const struct observation *seen)
+{
+    if (seen->snapshot.slurm_jobs.count > 0)
+        set->no_borrowing_until_ms = clock_now_ms() + BORROW_COOLDOWN_MS;
+    FOR_EACH_REPLICA(replica, set)
+        replica_observe(replica, seen);
+    FOR_EACH(model, set->models) {
+        struct place_request request = request_for(set, model);
+        model->fits = room_is_free(seen, &request);
+    }
+}
+
+static void note_failure(struct launched_model *model, const struct replica *replica)
+{
+    int64_t now_ms = clock_now_ms();
+    bool was_steady = replica->was_ready && now_ms - replica->started_ms >= SERVICE_STEADY_MS;
+    model->failures = was_steady ? 1 : model->failures + 1;
+    model->has_failed_start = !replica->was_ready;
+    model->failed_starts += model->has_failed_start;
+    model->back_off_ms = replica->was_ready && model->failures == 1
+                             ? 0
+                             : service_back_off_ms(model->failures + FIRST_BACK_OFF_STEP);
+    model->not_before_ms = now_ms + model->back_off_ms;
+    model->replacement_used_ms = replica->was_ready ? replica->used_ms : 0;
+    model->next_try_ms = 0;
+    snprintf(model->failure, sizeof model->failure, "%s", replica->failure);
+}
+
+static int64_t update_replicas(struct replica_set *set)
+{
+    int64_t due_ms = NO_DEADLINE;
+    for (struct replica **link = &set->replicas, *replica; (replica = *link);) {
+        struct launched_model *model = find_model(set, replica->model);
+        bool counted = model && is_current(replica, model), was_ready = replica->was_ready;
+        int64_t own_due_ms = replica_update(replica);
+        due_ms = MIN(due_ms, own_due_ms);
+        if (counted && replica->failure)
+            note_failure(model, replica);
+        if (counted && replica->was_ready && !was_ready && model->has_failed_start)
+        {
+            model->failures = 0;
+            model->has_failed_start = false;
+        }
+        if (replica_has_ended(replica)) {
+            if (model)
+                model->next_try_ms = 0;
+            due_ms = 0; /* another may take its place */
+            *link = replica->next;
+            replica_free(replica);
+        } else {
+            link = &replica->next;
+        }
+    }
+    return due_ms;
+}
+
+/* A gateway that uses it reports each second, so its idle time is known only up to then. */
+static bool has_been_idle(const struct replica *replica, const struct catalogue_entry *entry)
+{
+    int64_t known_ms = MAX(replica->reported_ms, clock_now_ms() - WANTED_MS);
+    return known_ms >= replica->state_ms && known_ms - replica->used_ms >= entry->idle_ms;
+}
+
+static const char *reason_to_stop(const struct replica_set *set, const struct replica *replica)
+{
+    const struct launched_model *model = find_model(set, replica->model);
+    if (!model)
+        return "it has left the catalogue";
+    const struct catalogue_entry *entry = model->entry;
+    int count = replica_set_count(set, model);
+    if (!is_current(replica, model))
+        return replica->state != SERVER_READY || find_in_state(set, model, SERVER_READY)
+                   ? "the catalogue has changed"
+                   : NULL;
+    if (count > entry->max_replicas)
+        return "there are more than max-replicas";
+    if (count <= entry->min_replicas || is_in_demand(set, replica))
+        return NULL;
+    if (replica->state == SERVER_QUEUED)
+        return "no request waits for it any more";
+    return replica->state == SERVER_READY && has_been_idle(replica, entry) ? "it is idle" : NULL;
+}
+
+/* One that runs an old command serves until its successor is ready, unless that needs its room. */
+static void renew(struct replica_set *set, struct launched_model *model, struct replica *old,
+                  struct pool *pool)
+{
+    if (!start(set, model, EFFORT_FREE_ROOM, pool).is_accepted &&
+        clock_now_ms() >= model->not_before_ms) {
+        model->replacement_used_ms = old->used_ms;
+        replica_drain(old, "the catalogue has changed");
+    }
+}
+
+static void start_what_is_missing(struct replica_set *set, struct launched_model *model)
+{
+    AUTO_POOL struct pool pool = {0};
+    int64_t now_ms = clock_now_ms();
+    if (now_ms - model->replacement_used_ms >= model->entry->idle_ms)
+        model->replacement_used_ms = 0;
+    struct replica *old = NULL;
+    FOR_EACH_REPLICA(replica, set)
+        if (replica->state == SERVER_READY && text_equal(replica->model, model->entry->name) &&
+            !is_current(replica, model))
+            old = replica;
+    bool is_short = replica_set_count(set, model) < model->entry->min_replicas;
+    bool is_queued = find_in_state(set, model, SERVER_QUEUED) != NULL;
+    if (now_ms < model->next_try_ms || find_in_state(set, model, SERVER_LOADING) ||
+        !(old || is_short || is_queued || model->replacement_used_ms))
+        return;
+    int64_t starts = model->starts;
+    if (is_queued)
+        make_room(set, model);
+    else if (old && has_been_idle(old, model->entry) && !is_short)
+        replica_drain(old, "it is idle");
+    else if (old)
+        renew(set, model, old, &pool);
+    else
+        start(set, model, is_short ? EFFORT_QUEUE : EFFORT_FREE_ROOM, &pool);
+    model->next_try_ms = model->starts > starts ? 0 : now_ms + RETRY_MS;
+}
+
+int64_t replica_set_update(struct replica_set *set)
+{
+    FOR_EACH_REPLICA(replica, set) {
+        const char *why = replica->state == SERVER_STOPPING ? NULL : reason_to_stop(set, replica);
+        if (why)
+            replica_drain(replica, why);
+    }
+    FOR_EACH(model, set->models)
+        if (*set->host)
+            start_what_is_missing(set, model);
+    return update_replicas(set);
+}
+
+void replica_set_stop(struct replica_set *set)
+{
+    set->models.count = 0;
+    FOR_EACH_REPLICA(replica, set)
+        replica_stop_now(replica, "gpuherd is exiting");
+}

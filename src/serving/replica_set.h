@@ -1,0 +1,50 @@
+/* A catalogue's models with their replicas: which start, and which stop. It has no lock. */
+#pragma once
+
+#include "serving/replica.h"
+
+struct launched_model {
+    const struct catalogue_entry *entry;
+    int64_t starts, failed_starts;
+    int failures; /* in a row */
+    bool has_failed_start;
+    char failure[2048];
+    int64_t back_off_ms, not_before_ms;
+    int64_t wanted_until_ms;     /* a gateway has too few replicas of it */
+    uint64_t wanted_by;
+    int64_t replacement_used_ms; /* a lost replica is to be replaced, and was last used then; or 0 */
+    int64_t next_try_ms;         /* of what it starts, or makes room for, by itself */
+    int64_t learnt_bytes;        /* for memory = auto, or WHOLE_GPU */
+    bool fits;
+};
+
+struct replica_set {
+    /* Set by the caller. */
+    const char *gpuherd;
+    struct spawn_signals signals;
+    bool borrow_only;
+    struct observer *observer;
+    char host[80]; /* empty until it is known */
+
+    struct pool catalogue_pool;
+    LIST_OF(struct launched_model) models;
+    struct replica *replicas; /* oldest first */
+    int64_t no_borrowing_until_ms;
+};
+
+/* On failure the set keeps the catalogue that it has. */
+int replica_set_load(struct replica_set *set, const char *path, struct error *err);
+
+struct order_reply replica_set_take_order(struct replica_set *set, const struct order *order,
+                                          struct pool *pool);
+
+void replica_set_observe(struct replica_set *set, const struct observation *seen);
+
+/* Does all that is due, and gives when to call it again. */
+int64_t replica_set_update(struct replica_set *set);
+
+/* Those that are not stopping, and run the catalogue's present command. */
+int replica_set_count(const struct replica_set *set, const struct launched_model *model);
+
+/* Empties the catalogue, and signals every replica. */
+void replica_set_stop(struct replica_set *set);
