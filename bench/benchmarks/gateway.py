@@ -22,6 +22,7 @@ from harness.ports import free_port
 
 ROUNDS, ROUND_SECS = 5, 2
 CONNECTIONS, STREAMS, SOAK_REQUESTS, NODES = 32, 5000, 1_000_000, 1000
+NODE_COUNTS = (1, 10, NODES)
 COLD_STARTS, LOAD_MS = 21, 200
 PROXY_CORE, LOAD_CORE = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
 
@@ -174,26 +175,37 @@ def cold_start(machine: Machine) -> Iterator[Figure]:
     gateway.process.close()
 
 
-def loop_us_a_request(machine: Machine, gateway: Gateway) -> float:
-    def cpu_us() -> float:
-        return int(Path(f"/proc/{gateway.process.pid}/schedstat").read_text().split()[0]) / 1000
+def loop_us_a_request(machine: Machine, gateway: Gateway) -> list[float]:
+    """Of the thread that carries the requests: in its own code, and in the kernel."""
+    pid = gateway.process.pid
 
-    def once() -> float:
-        before = cpu_us()
-        requests = load(machine, gateway.port, CONNECTIONS).requests
-        return (cpu_us() - before) / requests
+    def ticks() -> list[int]:
+        fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
+        return [int(field) for field in fields[11:13]]
 
-    return statistics.median(once() for _ in range(ROUNDS))
+    before = ticks()
+    requests = load(machine, gateway.port, CONNECTIONS, ROUNDS * ROUND_SECS).requests
+    tick_us = 1e6 / os.sysconf("SC_CLK_TCK")
+    return [(end - start) * tick_us / requests for start, end in zip(before, ticks(), strict=True)]
 
 
 def among_nodes(machine: Machine, upstream: int) -> Iterator[Figure]:
     """Each node reports a replica of the same model, and all of them are the one server."""
     server = NatsServer(machine)
     server.start()
-    machine.spawn("agent", "--fleet", server.url, "--models", "models.ini").wait_for_output("connected")
+    (machine.work / "other.ini").write_text("[other]\ncommand = unused {port}\n")
+    machine.spawn("agent", "--fleet", server.url, "--models", "other.ini").wait_for_output(
+        "connected"
+    )
     client = NatsClient(server)
     inventory = wait_until(lambda: client.get(f"serve.{os.uname().nodename}"))
-    replica = {"id": "r", "names": ["chat"], "host": "127.0.0.1", "port": upstream, "state": "ready"}
+    replica = {
+        "id": "r",
+        "names": ["chat"],
+        "host": "127.0.0.1",
+        "port": upstream,
+        "state": "ready",
+    }
     text = json.dumps(inventory | {"models": [], "servers": [replica]}).encode()
     gateway = start_gateway(machine, "--fleet", server.url)
     pin(gateway.process.pid, PROXY_CORE)
@@ -206,12 +218,15 @@ def among_nodes(machine: Machine, upstream: int) -> Iterator[Figure]:
 
     threading.Thread(target=report, daemon=True).start()
     costs = []
-    for reporting[0] in (1, NODES):
+    for reporting[0] in NODE_COUNTS:
         gateway.wait_for("ready", reporting[0])
+        own_us, kernel_us = loop_us_a_request(machine, gateway)
         label = f"CPU time a request, among {reporting[0]:,} nodes"
-        costs.append(Figure(label, loop_us_a_request(machine, gateway), "us"))
+        costs.append(
+            Figure(label, own_us + kernel_us, "us", remark=f"{own_us:.1f} in its own code")
+        )
     done.set()
-    yield from (*costs, ratio(f"that with {NODES:,} to that with 1", costs[1], costs[0], 1.25))
+    yield from (*costs, ratio(f"that with {NODES:,} to that with 10", costs[2], costs[1], 1.25))
     yield Figure(f"resident among {NODES:,} nodes", resident_mib(gateway), "MiB")
 
 

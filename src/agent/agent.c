@@ -55,7 +55,8 @@ static void on_reading(void *state, const struct observation *seen)
     if (seen->failure)
         counters_skip_reading(&agent->parts.counters);
     else
-        counters_add_reading(&agent->parts.counters, &seen->snapshot, &seen->records, clock_now_ms());
+        counters_add_reading(&agent->parts.counters, &seen->snapshot, &seen->records,
+                             clock_now_ms());
     eventfd_write(agent->wakeup_fd, 1);
     if (agent->parts.launcher)
         launcher_notify(agent->parts.launcher);
@@ -82,34 +83,39 @@ static int start(struct agent *agent, struct http_server **server, struct error 
     sigset_t stops = program_stop_signals(), blocked = stops;
     sigaddset(&blocked, SIGPIPE);
     /* Before any thread starts, so that none of them is interrupted. */
-    struct launcher_plan launcher = {plan->catalogue_path, plan->self.borrow_only, true,
-                                     spawn_take_signals(&blocked), on_inventory, agent};
+    struct launcher_plan launcher = {plan->catalogue_path,         plan->self.borrow_only, true,
+                                     spawn_take_signals(&blocked), on_inventory,           agent};
     if (!agent->loop ||
         !watch(agent->loop, signalfd(-1, &stops, SFD_CLOEXEC), on_signal, agent->loop, NULL) ||
-        !watch(agent->loop, agent->wakeup_fd, on_wakeup, agent, &(struct timeval){.tv_usec = 600000}))
+        !watch(agent->loop, agent->wakeup_fd, on_wakeup, agent,
+               &(struct timeval){.tv_usec = 600000}))
         return error_set(err, errno, "cannot set up the agent's loop");
 
     /* A worker must be seen to be busy before its lease runs out. */
     int64_t interval_ms =
         plan->fleet ? MIN(plan->interval_ms, MAX_FLEET_INTERVAL_MS) : plan->interval_ms;
-    struct observer_plan observer = {plan->cgroup, interval_ms, plan->driver_timeout_ms, on_reading, agent};
-    int result = plan->listen ? listen_open(agent->loop, plan->listen, &agent->view, server, err) : 0;
+    struct observer_plan observer = {plan->cgroup, interval_ms, plan->driver_timeout_ms, on_reading,
+                                     agent};
+    int result =
+        plan->listen ? listen_open(agent->loop, plan->listen, &agent->view, server, err) : 0;
     if (result == 0 && plan->fleet)
         result = launcher_open(&launcher, &parts->launcher, err);
     if (result == 0)
         result = observer_start(&observer, &parts->observer, err);
     if (result == 0 && plan->fleet)
         result = plan->transport->start(parts, &agent->link, err);
-    return result == 0 && plan->fleet ? launcher_start(parts->launcher, parts->observer, err) : result;
+    return result == 0 && plan->fleet ? launcher_start(parts->launcher, parts->observer, err)
+                                      : result;
 }
 
 int agent_run(const struct agent_plan *plan, struct error *err)
 {
     static struct agent agent; /* its threads outlive this call */
-    agent = (struct agent){.parts.plan = plan,
-                           .loop = event_base_new(),
-                           .wakeup_fd = eventfd(0, EFD_CLOEXEC),
-                           .view = {.has_fleet = plan->fleet != NULL, .counters = &agent.parts.counters}};
+    agent = (struct agent){
+        .parts.plan = plan,
+        .loop = event_base_new(),
+        .wakeup_fd = eventfd(0, EFD_CLOEXEC),
+        .view = {.has_fleet = plan->fleet != NULL, .counters = &agent.parts.counters}};
     log_limit_repeats();
     struct http_server *server = NULL;
     int result = start(&agent, &server, err);

@@ -38,7 +38,8 @@ struct agent_transport {
 
     bool (*is_up)(struct link *link);
 
-    /* Deletes the heartbeats, if the server answers soon. Only the end of the process may follow. */
+    /* Deletes the heartbeats, if the server answers soon. Only the end of the process may follow.
+     */
     void (*stop)(struct link *link);
 };
 

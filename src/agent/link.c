@@ -121,7 +121,8 @@ static int renew_offer(struct link *link, struct error *err)
 
 static int put_inventory(struct link *link, struct error *err)
 {
-    if (!atomic_exchange(&link->inventory_changed, false) && clock_now_ms() < link->inventory_due_ms)
+    if (!atomic_exchange(&link->inventory_changed, false) &&
+        clock_now_ms() < link->inventory_due_ms)
         return 0;
     AUTO_POOL struct pool pool = {0};
     pthread_mutex_lock(&link->inventory_lock);
@@ -145,7 +146,8 @@ static void choose_host(struct link *link)
     bool needs_brackets = strchr(name, ':') && *name != '[';
     struct address own;
     bool is_own = address_parse(pool_printf(&pool, needs_brackets ? "[%s]:0" : "%s:0", name), &own,
-                                &(struct error){0}) == 0 && address_can_be_bound(&own);
+                                &(struct error){0}) == 0 &&
+                  address_can_be_bound(&own);
     struct address_text text = is_own ? address_text(&own) : (struct address_text){"", ""};
     bool is_usable = is_own && !address_is_wildcard(text.host) &&
                      (!address_is_loopback(text.host) || address_is_loopback(name));
@@ -202,14 +204,14 @@ static int stay_connected(struct link *link, struct error *err)
     for (int64_t heartbeat_ms = clock_now_ms(); result == 0;) {
         int64_t due_ms = heartbeat_ms + HEARTBEAT_MS + HEARTBEAT_SLACK_MS;
         wait_for_wakeup(link, clock_ms_until(due_ms));
-        if (atomic_load(&link->stopping))
-        {
+        if (atomic_load(&link->stopping)) {
             link->inventory_changed = true;
             result = put_inventory(link, err);
             return result < 0 ? result : withdraw(link, "its agent was stopped", err);
         }
         result = put_inventory(link, err);
-        if (result == 0 && (atomic_exchange(&link->has_reading, false) || clock_now_ms() >= due_ms)) {
+        if (result == 0 &&
+            (atomic_exchange(&link->has_reading, false) || clock_now_ms() >= due_ms)) {
             heartbeat_ms = clock_now_ms();
             result = send_heartbeat(link, err);
         }
@@ -299,4 +301,5 @@ static void link_stop(struct link *link)
     thread_join_within(link->thread, STOP_TIMEOUT_MS);
 }
 
-const struct agent_transport link_transport = {link_start, link_notify, link_set_inventory, link_is_up, link_stop};
+const struct agent_transport link_transport = {link_start, link_notify, link_set_inventory,
+                                               link_is_up, link_stop};

@@ -3,9 +3,9 @@
 #include "agent/metrics.h"
 #include "base/cleanup.h"
 #include "base/log.h"
-#include "net/exposition.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "net/exposition.h"
 
 static const char *reading_failure(const struct agent_view *view)
 {
@@ -33,7 +33,8 @@ static void answer_line(void *view, struct http_request *request, int status, co
 {
     (void)view;
     AUTO_POOL struct pool pool = {0};
-    http_respond(request, status, "text/plain; charset=utf-8", status == 405 ? "Allow: GET, HEAD\r\n" : "",
+    http_respond(request, status, "text/plain; charset=utf-8",
+                 status == 405 ? "Allow: GET, HEAD\r\n" : "",
                  bytes_of_text(pool_printf(&pool, "%s\n", text_printable(&pool, line))));
 }
 

@@ -1,8 +1,8 @@
 /* No label holds a PID or a claim's ID: each job would leave new series in Prometheus. */
 #include "agent/metrics.h"
 
-#include "net/exposition.h"
 #include "base/text.h"
+#include "net/exposition.h"
 #include "node/status.h"
 #include "types/gpu_usage.h"
 

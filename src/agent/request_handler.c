@@ -16,7 +16,8 @@ static const char *place(struct request_handler *handler, struct pool *pool, con
         .asker_is_remote = !address_is_loopback(self.address) &&
                            !(self.network && text_equal(request->network, self.network)),
     };
-    if (lease_grant_observed(handler->parts->observer, grantor, request, id, pool, &placement, &err) < 0)
+    if (lease_grant_observed(handler->parts->observer, grantor, request, id, pool, &placement,
+                             &err) < 0)
         return message_encode_outcome(pool, err.text);
     counters_add_answer(&handler->parts->counters, &placement);
     /* A new offer sends the next client elsewhere, and spares it a refusal. */

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/pool.h"
-
 #define FIRST_CAPACITY 256
 
 void buffer_free(struct buffer *buffer)
@@ -12,12 +10,12 @@ void buffer_free(struct buffer *buffer)
     *buffer = (struct buffer){0};
 }
 
-void buffer_reserve(struct buffer *buffer, size_t more)
+char *buffer_reserve(struct buffer *buffer, size_t more)
 {
     if (buffer->capacity - buffer->size > more)
-        return;
+        return buffer->data;
     buffer->capacity = MAX(MAX(FIRST_CAPACITY, 2 * buffer->capacity), buffer->size + more + 1);
-    buffer->data = must_have(realloc(buffer->data, buffer->capacity));
+    return buffer->data = must_have(realloc(buffer->data, buffer->capacity));
 }
 
 void buffer_add_number(struct buffer *buffer, size_t number, unsigned base)

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "base/macros.h"
+#include "base/pool.h"
 
 struct bytes {
     const char *data; /* NULL stands for something that is missing */
@@ -50,13 +50,13 @@ struct buffer {
 
 void buffer_free(struct buffer *buffer);
 
-/* Makes room for so many more bytes. */
-void buffer_reserve(struct buffer *buffer, size_t more);
+/* Makes room for so many more bytes, and gives the buffer's data. */
+NEVER_NULL char *buffer_reserve(struct buffer *buffer, size_t more);
 
 static inline void buffer_add(struct buffer *buffer, const char *data, size_t size)
 {
-    if (buffer->capacity - buffer->size <= size)
-        buffer_reserve(buffer, size);
+    if (!buffer->data || buffer->capacity - buffer->size <= size)
+        buffer->data = buffer_reserve(buffer, size);
     if (size > 0)
         memcpy(buffer->data + buffer->size, data, size);
     buffer->size += size;

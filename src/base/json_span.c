@@ -87,10 +87,10 @@ bool json_span_next(struct json_walk *walk, struct bytes *key, struct bytes *val
 {
     if (walk->has_ended || walk->has_failed)
         return false;
-    bool is_sound =
-        (walk->closer == ']' || (take_value(walk, key) && *key->data == '"' && accept(walk, ':'))) &&
-        take_value(walk, value) &&
-        (accept(walk, ',') || (walk->has_ended = accept(walk, walk->closer)));
+    bool is_sound = (walk->closer == ']' ||
+                     (take_value(walk, key) && *key->data == '"' && accept(walk, ':'))) &&
+                    take_value(walk, value) &&
+                    (accept(walk, ',') || (walk->has_ended = accept(walk, walk->closer)));
     walk->has_failed = !is_sound;
     return is_sound;
 }
@@ -131,7 +131,8 @@ int64_t json_span_count(struct bytes value)
 {
     int64_t count = value.size > 0 && value.size <= COUNT_DIGITS ? 0 : -1;
     for (size_t i = 0; i < value.size && count >= 0; i++)
-        count = value.data[i] >= '0' && value.data[i] <= '9' ? 10 * count + value.data[i] - '0' : -1;
+        count =
+            value.data[i] >= '0' && value.data[i] <= '9' ? 10 * count + value.data[i] - '0' : -1;
     return count;
 }
 

@@ -1,7 +1,5 @@
 /* gpuherd-fleet: gpuherd execs it, with the same arguments, for what needs libnats. */
 #include "agent/link.h"
-#include "cmd/servers.h"
-#include "gateway/fleet_link.h"
 #include "base/log.h"
 #include "cmd/commands.h"
 #include "cmd/doctor.h"
@@ -9,11 +7,13 @@
 #include "cmd/helper_program.h"
 #include "cmd/place.h"
 #include "cmd/run_fleet.h"
+#include "cmd/servers.h"
 #include "doctor/check_fleet.h"
 #include "fleet/bus_heartbeats.h"
 #include "fleet/bus_place.h"
 #include "fleet/placement.h"
 #include "fleet/table.h"
+#include "gateway/fleet_link.h"
 #include "sys/program.h"
 #include "workers/table.h"
 
@@ -200,7 +200,7 @@ int main(int argc, char *argv[])
         {&agent_command, agent_main},     {&status_command, status_main},
         {&workers_command, workers_main}, {&place_command, place_main},
         {&run_command, run_main},         {&release_command, release_main},
-        {&doctor_command, doctor_main}, {&gateway_command, gateway_main},
+        {&doctor_command, doctor_main},   {&gateway_command, gateway_main},
     };
     return helper_program_main(served, ARRAY_SIZE(served), argc, argv);
 }

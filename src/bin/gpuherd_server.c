@@ -1,4 +1,5 @@
-/* gpuherd-server: gpuherd execs it, with the same arguments, for an agent or a gateway with no fleet. */
+/* gpuherd-server: gpuherd execs it, with the same arguments, for an agent or a gateway with no
+ * fleet. */
 #include "cmd/commands.h"
 #include "cmd/helper_program.h"
 #include "cmd/servers.h"

@@ -114,7 +114,7 @@ static int decide(struct pool *pool, const struct place_input *machine, struct l
     *out = (struct placement){.action = decision.action,
                               .borrow_only = decision.action == PLACE_SPAWN && machine->borrow_only,
                               .is_hopeless = decision.selection.outcome == OUTCOME_NEVER,
- .requests = decision.least_requests};
+                              .requests = decision.least_requests};
     if (decision.worker)
         name_worker(pool, decision.worker, out);
     FOR_EACH(gpu, decision.selection.picked)
@@ -185,7 +185,7 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
                                   .workers = &running,
                                   .asker_is_remote = grantor->asker_is_remote,
                                   .borrow_only = grantor->borrow_only,
- .spared_claims = grantor->spared_claims};
+                                  .spared_claims = grantor->spared_claims};
     slurm_jobs = slurm_jobs_with_holds(pool, slurm_jobs, &lock.records.holds);
     if (slurm_jobs.ids.count > 0 && !slurm_jobs.has_caller)
         machine.slurm_job = slurm_jobs.ids.items[0];

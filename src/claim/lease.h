@@ -10,8 +10,8 @@
 struct lease_grantor {
     struct gpu_driver *driver;
     const worker_list *workers;
-    bool borrow_only;     /* the GPUs go only to borrowers */
-    bool asker_is_remote; /* so that it cannot reach a loopback address */
+    bool borrow_only;          /* the GPUs go only to borrowers */
+    bool asker_is_remote;      /* so that it cannot reach a loopback address */
     string_list spared_claims; /* IDs of borrowers' claims whose GPUs are not to be taken */
 };
 

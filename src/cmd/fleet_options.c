@@ -125,6 +125,7 @@ int fleet_exec_helper(const struct args *args)
 
 int fleet_exec_server(const struct args *args)
 {
-    return fleet_is_wanted(args) ? fleet_exec_helper(args)
-                                 : helper_program_exec(args, "gpuherd-server", "libevent and llhttp");
+    return fleet_is_wanted(args)
+               ? fleet_exec_helper(args)
+               : helper_program_exec(args, "gpuherd-server", "libevent and llhttp");
 }

@@ -2,8 +2,8 @@
 
 #include <signal.h>
 
-#include "service/env_file.h"
 #include "cmd/selection_options.h"
+#include "service/env_file.h"
 
 const struct option_spec remote_options[] = {
     {"ssh", 0, OPTION_TEXT, "CMD", "With --fleet, what logs in to the node", .fallback = "ssh"},

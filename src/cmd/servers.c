@@ -63,7 +63,8 @@ int servers_run_agent(const struct args *args, const struct agent_transport *tra
 static string_list trusted_users(const struct args *args)
 {
     struct pool *pool = args->pool;
-    string_list given = strings_split(pool, strings_join(pool, args_texts(args, "trust"), ","), ", ");
+    string_list given =
+        strings_split(pool, strings_join(pool, args_texts(args, "trust"), ","), ", ");
     string_list names = {0};
     FOR_EACH(name, given) {
         int64_t uid = 0;
@@ -83,7 +84,8 @@ static int check_access(const struct args *args, const struct gateway_plan *plan
 {
     if (plan->keys_path && args_layer(args, "keyless") == LAYER_FLAG && plan->is_keyless)
         return error_say(err, EINVAL, "give --keys or --keyless, not both");
-    if (!plan->keys_path && !plan->is_keyless && !address_is_loopback(address_text(&plan->listen).host))
+    if (!plan->keys_path && !plan->is_keyless &&
+        !address_is_loopback(address_text(&plan->listen).host))
         return error_say(err, EINVAL,
                          "other machines could reach %s: give --keys FILE, or --keyless to let "
                          "anybody there use the models",

@@ -45,7 +45,8 @@ static bool admit_by_key(struct exchange *exchange, bool is_page)
         exchange_fail(exchange,
                       (struct refusal){401, "invalid_api_key",
                                        is_page ? "WWW-Authenticate: Basic realm=\"gpuherd\"\r\n"
-                                               : "WWW-Authenticate: Bearer\r\n", 0},
+                                               : "WWW-Authenticate: Bearer\r\n",
+                                       0},
                       key ? "the key is not known here"
                           : "this gateway needs a key, as in Authorization: Bearer KEY");
         return false;

@@ -31,7 +31,8 @@ static struct bytes opening_of(struct bytes value)
     if (walk.has_failed)
         return (struct bytes){value.data, MIN(value.size, PROMPT_OPENING_BYTES)};
     struct bytes message = {value.data, 0};
-    for (int i = 0; i < OPENING_MESSAGES && json_span_next(&walk, &(struct bytes){0}, &message); i++)
+    for (int i = 0; i < OPENING_MESSAGES && json_span_next(&walk, &(struct bytes){0}, &message);
+         i++)
         if (json_span_is(json_span_get(message, "role"), "user"))
             break;
     return bytes_between(value.data, message.data + message.size);
@@ -66,7 +67,8 @@ static struct bytes find_parameter(const char *header, const char *name)
 {
     for (const char *at = strchr(header, ';'); at;) {
         const char *key = at + 1 + strspn(at + 1, " \t"), *value = key + strcspn(key, "=;");
-        bool is_wanted = (size_t)(value - key) == strlen(name) && !strncasecmp(key, name, strlen(name));
+        bool is_wanted =
+            (size_t)(value - key) == strlen(name) && !strncasecmp(key, name, strlen(name));
         value += *value == '=';
         bool is_quoted = *value == '"';
         size_t size = strcspn(value + is_quoted, is_quoted ? "\"" : "; \t");
@@ -102,8 +104,8 @@ static int inspect_form(struct bytes body, const char *content_type, struct body
         struct bytes rest = bytes_between(at + 2 + boundary.size, end);
         if (rest.size >= 2 && memcmp(rest.data, "--", 2) == 0)
             break;
-        const char *blank = bytes_find((struct bytes){rest.data, MIN(rest.size, PART_HEAD_LIMIT)},
-                                       "\r\n\r\n");
+        const char *blank =
+            bytes_find((struct bytes){rest.data, MIN(rest.size, PART_HEAD_LIMIT)}, "\r\n\r\n");
         const char *next = blank ? bytes_find(bytes_between(blank + 4, end), delimiter) : NULL;
         if (!next || parts == PART_LIMIT)
             return error_say(err, EINVAL, "the form is malformed, or has more than %d parts",
@@ -140,7 +142,8 @@ uint64_t body_conversation(const struct body_facts *facts)
 {
     struct bytes opening = opening_of(facts->opening);
     size_t first = MIN(opening.size, HASHED_BYTES), last = MIN(opening.size - first, HASHED_BYTES);
-    uint64_t hash = bytes_hash(text_hash(opening.size, facts->model), (struct bytes){opening.data, first});
+    uint64_t hash =
+        bytes_hash(text_hash(opening.size, facts->model), (struct bytes){opening.data, first});
     hash = last ? bytes_hash(hash, (struct bytes){opening.data + opening.size - last, last}) : hash;
     return hash * UINT64_C(0x9E3779B97F4A7C15) | 1; /* so that the last bytes reach the high bits */
 }

@@ -24,7 +24,8 @@ static string_list list_models(const struct exchange *exchange, struct pool *poo
 {
     const struct route_table *table = &exchange->gateway->table;
     string_list names = {0};
-    FOR_EACH_NAMED(struct model, each, table->models) {
+    FOR_EACH_NAMED(struct model, each, table->models)
+    {
         const struct model *model = routes_find_model(table, each->name);
         if (model && model_is_offered(model) && may_use(exchange, each->name, model))
             strings_add(pool, &names, each->name);
@@ -40,7 +41,8 @@ static void refuse_model(struct exchange *exchange, const char *name)
     names.count = MIN(names.count, LISTED_IN_ERROR);
     if (exchange->gateway->has_fleet && !exchange->gateway->fleet_is_up)
         exchange_fail(exchange, (struct refusal){503, "fleet_unreachable", NULL, 5000},
-                      "no server of '%s' is known, and the fleet's NATS server does not answer", name);
+                      "no server of '%s' is known, and the fleet's NATS server does not answer",
+                      name);
     else
         exchange_fail(exchange, (struct refusal){.status = 404, .code = "model_not_found"},
                       "there is no model '%s'; %s%s%s", name,
@@ -58,7 +60,8 @@ static const char *percent_decoded(struct pool *pool, const char *text)
 {
     char *decoded = pool_strdup(pool, text), *out = decoded;
     for (; *text; text++) {
-        bool is_escape = *text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2]);
+        bool is_escape =
+            *text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2]);
         *out++ = is_escape ? (char)strtol((char[]){text[1], text[2], '\0'}, NULL, 16) : *text;
         text += is_escape ? 2 : 0;
     }
@@ -102,8 +105,7 @@ static void answer_page(struct exchange *exchange)
     else
         page_print(&gateway->table, gateway->has_fleet && !gateway->fleet_is_up, out);
     fclose(out);
-    exchange_respond(exchange, 200,
-                     is_metrics ? EXPOSITION_TYPE : "text/html; charset=utf-8",
+    exchange_respond(exchange, 200, is_metrics ? EXPOSITION_TYPE : "text/html; charset=utf-8",
                      PAGE_FIELDS, (struct bytes){text, size});
 }
 
@@ -135,7 +137,8 @@ static void answer_get(struct exchange *exchange)
                       "there is nothing here; a client's base URL must end in /v1");
 }
 
-/* A server that resolved dots or escapes could otherwise be led out of /v1/, to its own controls. */
+/* A server that resolved dots or escapes could otherwise be led out of /v1/, to its own controls.
+ */
 static bool is_plain_route(const char *path)
 {
     return text_after(path, "/v1/") && !strstr(path, "/.") && !strpbrk(path, "%\\");
@@ -146,8 +149,9 @@ static bool admit_post(struct exchange *exchange)
     const struct client *client = exchange->client;
     const char *encoding = http_fields_get(&exchange->request->fields, "content-encoding");
     if (!is_plain_route(exchange->request->path))
-        exchange_fail(exchange, (struct refusal){.status = 404, .code = "unknown_url"},
-                      "only plain paths under /v1/ go to a server; a client's base URL must end in /v1");
+        exchange_fail(
+            exchange, (struct refusal){.status = 404, .code = "unknown_url"},
+            "only plain paths under /v1/ go to a server; a client's base URL must end in /v1");
     else if (encoding && strcasecmp(encoding, "identity") != 0)
         exchange_fail(exchange, (struct refusal){.status = 415, .code = "compressed_body"},
                       "the gateway cannot find the model in a compressed body");
@@ -165,7 +169,8 @@ static void on_head(void *gateway, struct http_request *request)
 {
     struct exchange *exchange = exchange_begin(gateway, request);
     bool is_post = text_equal(request->method, "POST");
-    bool is_get = !is_post && (text_equal(request->method, "GET") || text_equal(request->method, "HEAD"));
+    bool is_get =
+        !is_post && (text_equal(request->method, "GET") || text_equal(request->method, "HEAD"));
     exchange->is_logged = text_after(request->path, "/v1/") != NULL;
     if (is_get && text_equal(request->path, "/healthz"))
         answer_health(exchange);
@@ -178,7 +183,8 @@ static void on_head(void *gateway, struct http_request *request)
     else if (is_post)
         admit_post(exchange);
     else
-        exchange_fail(exchange, (struct refusal){405, "method_not_allowed", "Allow: GET, HEAD, POST\r\n", 0},
+        exchange_fail(exchange,
+                      (struct refusal){405, "method_not_allowed", "Allow: GET, HEAD, POST\r\n", 0},
                       "the gateway takes GET and POST");
 }
 
@@ -188,9 +194,11 @@ static void on_request(void *state, struct http_request *request)
     struct exchange *exchange = request->state;
     struct error err;
     exchange->began_us = clock_now_us();
-    if (body_inspect(buffer_bytes(&request->body), http_fields_get(&request->fields, "content-type"),
-                     &exchange->facts, &err) < 0) {
-        exchange_fail(exchange, (struct refusal){.status = 400, .code = "invalid_body"}, "%s", err.text);
+    if (body_inspect(buffer_bytes(&request->body),
+                     http_fields_get(&request->fields, "content-type"), &exchange->facts,
+                     &err) < 0) {
+        exchange_fail(exchange, (struct refusal){.status = 400, .code = "invalid_body"}, "%s",
+                      err.text);
         return;
     }
     const char *name = exchange->facts.model;
@@ -214,7 +222,8 @@ static void on_refusal(void *gateway, struct http_request *request, int status, 
                                       : status == 503 ? "overloaded"
                                                       : "request_too_large",
                               .retry_after_ms = status == 503 ? 1000 : 0};
-    exchange_fail(request->state ? request->state : exchange_begin(gateway, request), refusal, "%s", why);
+    exchange_fail(request->state ? request->state : exchange_begin(gateway, request), refusal, "%s",
+                  why);
 }
 
 static void on_lost(void *state)
@@ -228,5 +237,6 @@ static void on_lost(void *state)
 
 struct http_handler endpoints_handler(struct gateway *gateway)
 {
-    return (struct http_handler){gateway, on_head, on_request, on_refusal, proxy_on_drained, on_lost};
+    return (struct http_handler){gateway,    on_head,          on_request,
+                                 on_refusal, proxy_on_drained, on_lost};
 }

@@ -102,7 +102,8 @@ static void *follow_inventories(void *state)
     return NULL;
 }
 
-static int open_link(const struct target *target, struct mailbox *news, void **out, struct error *err)
+static int open_link(const struct target *target, struct mailbox *news, void **out,
+                     struct error *err)
 {
     struct fleet_link *link = *out = must_have(calloc(1, sizeof *link));
     link->news = news;

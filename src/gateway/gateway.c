@@ -114,7 +114,8 @@ static void on_signal(evutil_socket_t fd, short what, void *state)
     (void)what;
     struct gateway_loop *own = state;
     struct signalfd_siginfo info;
-    if (read(fd, &info, sizeof info) != sizeof info || (info.ssi_signo == SIGHUP && !own->has_terminal))
+    if (read(fd, &info, sizeof info) != sizeof info ||
+        (info.ssi_signo == SIGHUP && !own->has_terminal))
         return;
     http_server_stop_accepting(own->server);
     own->exit_ms = clock_now_ms() + (own->exit_ms ? 0 : SHUTDOWN_MS);
@@ -124,7 +125,8 @@ static void on_signal(evutil_socket_t fd, short what, void *state)
 static bool watch(struct gateway_loop *own, int fd, event_callback_fn callback,
                   const struct timeval *period)
 {
-    struct event *event = event_new(own->loop, fd, (period ? 0 : EV_READ) | EV_PERSIST, callback, own);
+    struct event *event =
+        event_new(own->loop, fd, (period ? 0 : EV_READ) | EV_PERSIST, callback, own);
     return (fd >= 0 || period) && event && event_add(event, period) == 0;
 }
 
@@ -133,13 +135,14 @@ static size_t raise_descriptor_limit(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, 2 * CONNECTION_LIMIT + 4 * OTHER_DESCRIPTORS));
+    limit.rlim_cur =
+        MAX(limit.rlim_cur, MIN(limit.rlim_max, 2 * CONNECTION_LIMIT + 4 * OTHER_DESCRIPTORS));
     setrlimit(RLIMIT_NOFILE, &limit);
     size_t spare = MIN(OTHER_DESCRIPTORS, limit.rlim_cur / 2);
     size_t connections = MIN(CONNECTION_LIMIT, (limit.rlim_cur - spare) / 2);
     if (connections < CONNECTION_LIMIT / 10)
-        log_warn("`ulimit -Hn` is %ju, which allows only %zu connections", (uintmax_t)limit.rlim_max,
-                 connections);
+        log_warn("`ulimit -Hn` is %ju, which allows only %zu connections",
+                 (uintmax_t)limit.rlim_max, connections);
     return connections;
 }
 
@@ -160,7 +163,8 @@ static int open_server(struct gateway_loop *own, struct error *err)
                             &own->server, err);
 }
 
-/* Until then a model that it has yet to hear of would be refused. Connections wait in the backlog. */
+/* Until then a model that it has yet to hear of would be refused. Connections wait in the backlog.
+ */
 static void await_first_news(struct gateway_loop *own)
 {
     own->has_heard_launcher = !own->nodes.launcher;

@@ -29,7 +29,8 @@ static int choose_table(const char *name, const struct command **out, struct err
 
 static string_list read_models(struct pool *pool, const struct args *args)
 {
-    string_list all = strings_split(pool, strings_join(pool, args_texts(args, "models"), ","), ", \t");
+    string_list all =
+        strings_split(pool, strings_join(pool, args_texts(args, "models"), ","), ", \t");
     string_list names = {0};
     FOR_EACH(name, all)
         if (**name)
@@ -83,7 +84,8 @@ int keys_load(struct keys *keys, const char *path, struct error *err)
         if (check_key(&sections, section, err) < 0)
             return section_blame(path, section, "key", err, -EINVAL);
 
-    FOR_EACH_NAMED(struct client, client, keys->clients) {
+    FOR_EACH_NAMED(struct client, client, keys->clients)
+    {
         client->has_key = false;
         client->models = (string_list){0};
     }
@@ -96,7 +98,8 @@ int keys_load(struct keys *keys, const char *path, struct error *err)
 
 void keys_free(struct keys *keys)
 {
-    FOR_EACH_NAMED(struct client, client, keys->clients) {
+    FOR_EACH_NAMED(struct client, client, keys->clients)
+    {
         free((char *)client->name);
         free(client);
     }
@@ -109,7 +112,8 @@ struct client *keys_find(const struct keys *keys, const char *key)
     uint64_t given[KEY_LIMIT / sizeof(uint64_t)] = {0};
     memcpy(given, key, strnlen(key, sizeof given));
     struct client *found = NULL;
-    FOR_EACH_NAMED(struct client, client, keys->clients) {
+    FOR_EACH_NAMED(struct client, client, keys->clients)
+    {
         volatile uint64_t difference = !client->has_key; /* volatile, so that no loop ends early */
         for (size_t i = 0; i < keys->word_count; i++)
             difference |= given[i] ^ client->key[i];

@@ -53,14 +53,15 @@ static struct series *series_for(struct request_counters *counters, const char *
     struct exposition page = {.pool = &counters->pool};
     series = pool_alloc(page.pool, 1, sizeof *series);
     series->name = pool_strdup(page.pool, is_full ? "" : name);
-    series->labels = is_full ? "overflow=\"true\""
-                             : exposition_label(&page, exposition_label(&page, NULL, "model", model),
-                                                "key", client);
+    series->labels =
+        is_full
+            ? "overflow=\"true\""
+            : exposition_label(&page, exposition_label(&page, NULL, "model", model), "key", client);
     /* Names that are too long for a label may agree in all that is left of them. */
     FOR_EACH_NAMED(struct series, other, counters->series)
-        if (text_equal(other->labels, series->labels))
-            series->labels = pool_printf(page.pool, "%s,serial=\"%zu\"", series->labels,
-                                         counters->series.count);
+    if (text_equal(other->labels, series->labels))
+        series->labels =
+            pool_printf(page.pool, "%s,serial=\"%zu\"", series->labels, counters->series.count);
     name_index_add(&counters->series, series);
     return series;
 }
@@ -78,8 +79,8 @@ static void count_error(struct pool *pool, struct series *series, int status, co
 
 void request_counters_add(struct request_counters *counters, const struct request_record *record)
 {
-    struct series *series =
-        series_for(counters, record->model ? record->model : "", record->client ? record->client : "");
+    struct series *series = series_for(counters, record->model ? record->model : "",
+                                       record->client ? record->client : "");
     bool has_left = record->problem && text_equal(record->problem, PROBLEM_CLIENT_LEFT);
     const double counts[COUNTERS] = {1,
                                      has_left,
@@ -106,8 +107,8 @@ static void print_histogram(const char *name, const struct series *series, FILE 
 {
     double count = 0;
     for (size_t i = 0; i < ARRAY_SIZE(buckets_secs); i++)
-        fprintf(out, "gpuherd_%s_bucket{%s,le=\"%g\"} %.0f\n", name, series->labels, buckets_secs[i],
-                count += series->first_bytes[i]);
+        fprintf(out, "gpuherd_%s_bucket{%s,le=\"%g\"} %.0f\n", name, series->labels,
+                buckets_secs[i], count += series->first_bytes[i]);
     count += series->first_bytes[ARRAY_SIZE(buckets_secs)];
     fprintf(out, "gpuherd_%s_bucket{%s,le=\"+Inf\"} %.0f\n", name, series->labels, count);
     fprintf(out, "gpuherd_%s_sum{%s} %.15g\n", name, series->labels, series->first_byte_secs);
@@ -119,20 +120,20 @@ static void print_requests(const struct request_counters *counters, FILE *out)
     for (size_t i = 0; i < COUNTERS; i++) {
         exposition_print_head(counter_names[i][0], counter_names[i][1], "counter", out);
         FOR_EACH_NAMED(struct series, series, counters->series)
-            fprintf(out, "gpuherd_%s{%s} %.15g\n", counter_names[i][0], series->labels,
-                    series->counts[i]);
+        fprintf(out, "gpuherd_%s{%s} %.15g\n", counter_names[i][0], series->labels,
+                series->counts[i]);
     }
     const char *name = "gateway_errors_total";
     exposition_print_head(name, "Requests that ended in an error.", "counter", out);
     FOR_EACH_NAMED(struct series, series, counters->series)
-        FOR_EACH(error, series->errors)
-            fprintf(out, "gpuherd_%s{%s,status=\"%d\",reason=\"%s\"} %.0f\n", name, series->labels,
-                    error->status, error->reason, error->count);
+    FOR_EACH(error, series->errors)
+        fprintf(out, "gpuherd_%s{%s,status=\"%d\",reason=\"%s\"} %.0f\n", name, series->labels,
+                error->status, error->reason, error->count);
     name = "gateway_first_token_seconds";
     exposition_print_head(name, "From a whole request to the first byte of its answer's body.",
                           "histogram", out);
     FOR_EACH_NAMED(struct series, series, counters->series)
-        print_histogram(name, series, out);
+    print_histogram(name, series, out);
 }
 
 static void add_model(struct exposition *page, const struct model *model)
@@ -149,9 +150,9 @@ static void add_model(struct exposition *page, const struct model *model)
     };
     exposition_add(page, (struct labels){NULL, labels}, gauges, ARRAY_SIZE(gauges));
     for (enum server_state state = 0; state < SERVER_STATES; state++) {
-        struct gauge servers = {"gateway_servers", "Replicas and trusted workers.",
-                                reading_of((double)(model->replicas[state] + model->workers[state])),
-                                MERGE_SUM};
+        struct gauge servers = {
+            "gateway_servers", "Replicas and trusted workers.",
+            reading_of((double)(model->replicas[state] + model->workers[state])), MERGE_SUM};
         const char *fixed = exposition_label(page, NULL, "state", server_state_name(state));
         exposition_add(page, (struct labels){fixed, labels}, &servers, 1);
     }
@@ -165,12 +166,13 @@ void gateway_metrics_print(const struct request_counters *counters, const struct
     const struct gauge own[] = {
         {"gateway_nodes", "Machines that serve a model, or could.",
          reading_of((double)table->nodes.count), MERGE_SUM},
-        {"gateway_fleet_connected", "Whether the fleet's server answers.", fleet_connected, MERGE_SUM},
+        {"gateway_fleet_connected", "Whether the fleet's server answers.", fleet_connected,
+         MERGE_SUM},
     };
     exposition_add(&page, (struct labels){0}, own, ARRAY_SIZE(own));
     FOR_EACH_NAMED(struct model, model, table->models)
-        if (model->alias_count == 0 || model_is_offered(model))
-            add_model(&page, model);
+    if (model->alias_count == 0 || model_is_offered(model))
+        add_model(&page, model);
     exposition_print(&page, out);
     print_requests(counters, out);
 }

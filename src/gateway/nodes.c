@@ -51,7 +51,8 @@ static int deliver(struct nodes *nodes, const struct addressed_order *each, stru
     struct bytes reply = {0};
     int result = 0;
     if (*each->node)
-        result = nodes->transport->send(nodes->link, each->node, text, pool, out ? &reply : NULL, err);
+        result =
+            nodes->transport->send(nodes->link, each->node, text, pool, out ? &reply : NULL, err);
     else
         reply = bytes_of_text(launcher_answer(nodes->launcher, pool, bytes_of_text(text)));
     return result < 0 || !out ? result : order_decode_reply(pool, reply, out, err);
@@ -119,9 +120,10 @@ static int start_launcher(struct nodes *nodes, const struct nodes_plan *plan, st
         return result;
     launcher_set_host(nodes->launcher, "127.0.0.1");
     struct observer *observer = NULL;
-    result = observer_start(&(struct observer_plan){NULL, READING_INTERVAL_MS, plan->driver_timeout_ms,
-                                                    on_reading, nodes->launcher},
-                            &observer, err);
+    result =
+        observer_start(&(struct observer_plan){NULL, READING_INTERVAL_MS, plan->driver_timeout_ms,
+                                               on_reading, nodes->launcher},
+                       &observer, err);
     return result < 0 ? result : launcher_start(nodes->launcher, observer, err);
 }
 

@@ -12,8 +12,8 @@
 
 enum news_kind {
     NEWS_INVENTORY,
-    NEWS_ANSWER,     /* to an errand that starts a replica */
-    NEWS_FLEET_UP,   /* and all of its inventories have been posted */
+    NEWS_ANSWER,   /* to an errand that starts a replica */
+    NEWS_FLEET_UP, /* and all of its inventories have been posted */
     NEWS_FLEET_DOWN,
 };
 

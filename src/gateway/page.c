@@ -84,7 +84,8 @@ static void print_server(FILE *out, const struct route *route)
                                    server->borrowers_claim ? ", borrowing" : ""));
     print_count(out, route->open);
     fprintf(out, "<td class=\"n\">%s</td></tr>\n",
-            route->open || !route->used_ms || !idle_secs ? "" : duration_text(idle_secs * 1000).text);
+            route->open || !route->used_ms || !idle_secs ? ""
+                                                         : duration_text(idle_secs * 1000).text);
 }
 
 static void print_node(FILE *out, const struct node *node)
@@ -103,8 +104,9 @@ static void print_node(FILE *out, const struct node *node)
     html_print_element(out, "td", node->inventory->node);
     print_count(out, servers);
     print_count(out, open);
-    html_print_element(out, "td", node->is_reachable ? strings_join(&pool, &names, ", ")
-                                                     : "none: its agent needs an --address");
+    html_print_element(out, "td",
+                       node->is_reachable ? strings_join(&pool, &names, ", ")
+                                          : "none: its agent needs an --address");
     fputs("</tr>\n", out);
 }
 
@@ -112,27 +114,31 @@ void page_print(const struct route_table *table, bool fleet_is_down, FILE *out)
 {
     fputs(head, out);
     if (fleet_is_down)
-        fputs("<p class=\"failed\">The fleet's server does not answer, so this may be out of date.</p>\n", out);
+        fputs("<p class=\"failed\">The fleet's server does not answer, so this may be out of "
+              "date.</p>\n",
+              out);
     size_t rows = 0;
     begin_table(out, "Models",
-                "<th>Model<th>Aliases<th>State<th class=n>Ready<th class=n>Open<th class=n>Waiting<th>Note");
+                "<th>Model<th>Aliases<th>State<th class=n>Ready<th class=n>Open<th "
+                "class=n>Waiting<th>Note");
     FOR_EACH_NAMED(struct model, model, table->models)
-        if (model_is_offered(model) && rows++ < ROW_LIMIT)
-            print_model(out, model);
+    if (model_is_offered(model) && rows++ < ROW_LIMIT)
+        print_model(out, model);
     end_table(out, rows);
 
     rows = 0;
-    begin_table(out, "Servers", "<th>Server<th>Model<th>State<th>Started by<th class=n>Open<th class=n>Idle");
+    begin_table(out, "Servers",
+                "<th>Server<th>Model<th>State<th>Started by<th class=n>Open<th class=n>Idle");
     FOR_EACH_NAMED(struct node, node, table->nodes)
-        for (size_t i = 0; i < node->inventory->servers.count; i++)
-            if (node->routes[i] && rows++ < ROW_LIMIT)
-                print_server(out, node->routes[i]);
+    for (size_t i = 0; i < node->inventory->servers.count; i++)
+        if (node->routes[i] && rows++ < ROW_LIMIT)
+            print_server(out, node->routes[i]);
     end_table(out, rows);
 
     rows = 0;
     begin_table(out, "Nodes", "<th>Node<th class=n>Servers<th class=n>Open<th>Has room for");
     FOR_EACH_NAMED(struct node, node, table->nodes)
-        if (rows++ < ROW_LIMIT)
-            print_node(out, node);
+    if (rows++ < ROW_LIMIT)
+        print_node(out, node);
     end_table(out, rows);
 }

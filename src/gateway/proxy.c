@@ -28,8 +28,9 @@ static void on_progress(void *state, const struct http_progress *progress);
 static void write_head(struct exchange *exchange, size_t body_size)
 {
     /* Compression would hide the events and the token counts. Ollama refuses other origins. */
-    static const char *const withheld[] = {"authorization", "x-api-key", "api-key", "cookie", "host",
-                                           "accept-encoding", "expect", "origin", NULL};
+    static const char *const withheld[] = {"authorization", "x-api-key", "api-key",
+                                           "cookie",        "host",      "accept-encoding",
+                                           "expect",        "origin",    NULL};
     const struct http_request *request = exchange->request;
     struct buffer *head = &exchange->head;
     head->size = 0;
@@ -80,8 +81,9 @@ static bool send_if_possible(struct exchange *exchange)
                                                                  : &exchange->request->body);
     struct bytes span = exchange->facts.model_span, name = name_for_server(exchange);
     write_head(exchange, body.size - span.size + name.size);
-    const struct bytes pieces[] = {buffer_bytes(&exchange->head), bytes_between(body.data, span.data),
-                                   name, bytes_between(span.data + span.size, body.data + body.size)};
+    const struct bytes pieces[] = {buffer_bytes(&exchange->head),
+                                   bytes_between(body.data, span.data), name,
+                                   bytes_between(span.data + span.size, body.data + body.size)};
     exchange->call = http_call_start(&route->origin, pieces, on_progress, exchange);
     return true;
 }
@@ -109,7 +111,8 @@ static void serve_waiting(struct exchange *exchange, int64_t now_us)
         return;
     const struct starter *failed = scaler_find_failure(model, exchange->failed_starts);
     if (failed)
-        exchange_fail(exchange, (struct refusal){503, "start_failed", NULL, failed->offer->back_off_ms},
+        exchange_fail(exchange,
+                      (struct refusal){503, "start_failed", NULL, failed->offer->back_off_ms},
                       "the server of %s did not start on %s: %s", model->name,
                       failed->node->inventory->node, failed->offer->failure);
     else if (!model_is_offered(model))
@@ -161,7 +164,8 @@ static void leave_server(struct exchange *exchange)
 static void fail_as_lost(struct exchange *exchange, const char *more)
 {
     exchange_fail(exchange, (struct refusal){.status = 502, .code = "server_lost"},
-                  "the server %s was lost before the end of its answer%s", exchange->route->name, more);
+                  "the server %s was lost before the end of its answer%s", exchange->route->name,
+                  more);
 }
 
 static void resume(struct exchange *exchange)
@@ -179,8 +183,8 @@ static void resume(struct exchange *exchange)
         stream_complete(stream, &text);
         http_write(exchange->request, buffer_bytes(&text));
         exchange_finish(exchange, http_end);
-    } else if (plan < 0 ||
-               body_inspect(buffer_bytes(&exchange->resumed_body), NULL, &exchange->facts, &err) < 0) {
+    } else if (plan < 0 || body_inspect(buffer_bytes(&exchange->resumed_body), NULL,
+                                        &exchange->facts, &err) < 0) {
         fail_as_lost(exchange, pool_printf(&pool, ", which cannot be resumed: %s", err.text));
     } else {
         stream_switch(stream);
@@ -273,9 +277,10 @@ static bool take_head(struct exchange *exchange, const struct http_progress *pro
         return false;
     }
     if (exchange->is_committed && !is_event_stream(progress)) {
-        exchange_fail(exchange, (struct refusal){.status = 502, .code = "server_lost"},
-                      "the stream's server was lost, and %s answered %d when asked to go on with it",
-                      exchange->route->name, progress->status);
+        exchange_fail(
+            exchange, (struct refusal){.status = 502, .code = "server_lost"},
+            "the stream's server was lost, and %s answered %d when asked to go on with it",
+            exchange->route->name, progress->status);
         return false;
     }
     if (exchange->is_committed)
@@ -341,10 +346,12 @@ static void on_progress(void *state, const struct http_progress *progress)
     if (progress->head && !take_head(exchange, progress))
         return;
     bool has_news = progress->body.size > 0 || outcome == HTTP_CALL_ENDED;
-    struct bytes body = has_news ? take_body(exchange, progress->body, &outcome) : (struct bytes){0};
+    struct bytes body =
+        has_news ? take_body(exchange, progress->body, &outcome) : (struct bytes){0};
 
     /* The head waits for the body's first byte, which keeps a retry possible for longer. */
-    if (!exchange->is_committed && (outcome == HTTP_CALL_ENDED || (outcome == HTTP_CALL_OPEN && body.size > 0)))
+    if (!exchange->is_committed &&
+        (outcome == HTTP_CALL_ENDED || (outcome == HTTP_CALL_OPEN && body.size > 0)))
         commit(exchange);
     if (exchange->is_committed && body.size > 0) {
         http_write(exchange->request, body);

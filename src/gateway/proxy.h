@@ -6,8 +6,8 @@
 /* For an exchange whose model is known. */
 void proxy_start(struct exchange *exchange);
 
-/* Its client has taken all that was written. */
-void proxy_on_drained(void *exchange);
+/* The exchange's client has taken all that was written. */
+void proxy_on_drained(void *state);
 
 /* Sends on, or turns away, the requests that wait. Call it after any change, and now and then. */
 void proxy_serve_queue(struct gateway *gateway);

@@ -28,7 +28,8 @@ static void *run_writer(void *state)
 {
     struct request_log *log = state;
     AUTO_BUFFER struct buffer batch = {0};
-    for (bool is_last = false; !is_last; clock_sleep_until(is_last ? 0 : clock_now_ms() + BATCH_MS)) {
+    for (bool is_last = false; !is_last;
+         clock_sleep_until(is_last ? 0 : clock_now_ms() + BATCH_MS)) {
         pthread_mutex_lock(&log->lock);
         while (log->lines.size == 0 && !log->is_finished)
             pthread_cond_wait(&log->has_lines, &log->lock);
@@ -48,7 +49,8 @@ static void *run_writer(void *state)
 
 int request_log_start(struct request_log *log, struct error *err)
 {
-    *log = (struct request_log){.lock = PTHREAD_MUTEX_INITIALIZER, .has_lines = PTHREAD_COND_INITIALIZER};
+    *log = (struct request_log){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .has_lines = PTHREAD_COND_INITIALIZER};
     int result = thread_start(&log->thread, run_writer, log);
     return result < 0 ? error_set(err, -result, "cannot start a thread for the log") : 0;
 }
@@ -61,7 +63,7 @@ static void add_text(struct buffer *line, const char *key, const char *value)
     buffer_add_text(line, key);
     for (const char *end = value + strnlen(value, VALUE_LIMIT); value < end;) {
         const char *plain = value;
-        while (value < end && *value > ' ' && *value <= '~')
+        while (value<end && * value> ' ' && *value <= '~')
             value++;
         buffer_add(line, plain, (size_t)(value - plain));
         if (value < end)

@@ -17,8 +17,8 @@ bool resume_knows_path(const char *path)
 static const char *find_obstacle(struct bytes body)
 {
     static const char *const constraints[] = {
-        "grammar",       "json_schema",    "guided_json",    "guided_regex",       "guided_choice",
-        "guided_grammar", "structured_outputs", "structural_tag", "regex", "ebnf"};
+        "grammar",        "json_schema",        "guided_json",    "guided_regex", "guided_choice",
+        "guided_grammar", "structured_outputs", "structural_tag", "regex",        "ebnf"};
     if (json_span_is_set(json_span_get(body, "tools")) ||
         json_span_is_set(json_span_get(body, "functions")))
         return "it may call tools";
@@ -84,7 +84,9 @@ int resume_plan(const char *path, struct bytes body, const struct stream *stream
         return RESUME_WITH_REQUEST;
     }
     const char *obstacle = find_obstacle(body);
-    obstacle = obstacle ? obstacle : stream->has_several ? "it has several choices" : stream->obstacle;
+    obstacle = obstacle              ? obstacle
+               : stream->has_several ? "it has several choices"
+                                     : stream->obstacle;
     if (obstacle || !stream->has_begun)
         return error_say(err, ENOTSUP, "%s", obstacle ? obstacle : "its events are not OpenAI's");
     if (stream->has_finished)

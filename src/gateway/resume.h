@@ -13,4 +13,4 @@ bool resume_knows_path(const char *path);
 
 /* Fails, and says why, wherever the result could differ from an answer that was never cut. */
 int resume_plan(const char *path, struct bytes body, const struct stream *stream,
-                struct buffer *request, struct error *err);
+                struct buffer *out, struct error *err);

@@ -109,7 +109,8 @@ static void attach_offer(struct route_table *table, struct node *node,
     const struct offered_model *earlier = find_offer(before, offer->name);
     if (earlier || node->inventory->is_local) {
         model->starts += MAX(0, offer->starts - (earlier ? earlier->starts : 0));
-        model->failed_starts += MAX(0, offer->failed_starts - (earlier ? earlier->failed_starts : 0));
+        model->failed_starts +=
+            MAX(0, offer->failed_starts - (earlier ? earlier->failed_starts : 0));
     }
     FOR_EACH(name, offer->aliases) {
         struct model *alias = model_named(table, *name);
@@ -139,7 +140,8 @@ static void detach_offer(struct route_table *table, const struct offered_model *
 
 static bool is_on_this_machine(const struct route_table *table, const struct inventory *inventory)
 {
-    return inventory->is_local || (table->network && text_equal(inventory->network, table->network));
+    return inventory->is_local ||
+           (table->network && text_equal(inventory->network, table->network));
 }
 
 static bool can_reach(const struct route_table *table, const struct inventory *inventory,
@@ -272,9 +274,9 @@ static bool is_needed(const struct model *model)
 void routes_tidy(struct route_table *table)
 {
     FOR_EACH_NAMED(struct node, node, table->nodes)
-        for (size_t i = 0; i < node->inventory->servers.count; i++)
-            if (node->routes[i])
-                http_origin_close_idle(&node->routes[i]->origin, IDLE_CONNECTION_MS);
+    for (size_t i = 0; i < node->inventory->servers.count; i++)
+        if (node->routes[i])
+            http_origin_close_idle(&node->routes[i]->origin, IDLE_CONNECTION_MS);
     for (size_t i = table->models.count; i-- > 0;) {
         struct model *model = table->models.items[i];
         if (!is_needed(model)) {
@@ -349,7 +351,7 @@ struct route *routes_choose(struct route_table *table, struct model *model, uint
 void routes_drop_borrower(struct route_table *table, const char *claim_id)
 {
     FOR_EACH_NAMED(struct node, node, table->nodes)
-        for (size_t i = 0; i < node->inventory->servers.count; i++)
-            if (node->routes[i] && text_equal(node->routes[i]->server->borrowers_claim, claim_id))
-                node->routes[i]->avoided_until_ms = clock_now_ms() + STOP_NOTICE_MS;
+    for (size_t i = 0; i < node->inventory->servers.count; i++)
+        if (node->routes[i] && text_equal(node->routes[i]->server->borrowers_claim, claim_id))
+            node->routes[i]->avoided_until_ms = clock_now_ms() + STOP_NOTICE_MS;
 }

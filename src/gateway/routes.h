@@ -68,11 +68,11 @@ struct route_table {
     struct conversation {
         uint64_t hash;
         struct route *route;
-    } *conversations; /* each has one place, and pushes out the one before */
+    } * conversations; /* each has one place, and pushes out the one before */
 };
 
 /* Takes over the inventory, in place of the node's last. NULL removes the node. */
-void routes_put(struct route_table *table, const char *node, struct inventory *inventory);
+void routes_put(struct route_table *table, const char *name, struct inventory *inventory);
 
 /* Closes idle connections, and forgets models that are long gone. */
 void routes_tidy(struct route_table *table);

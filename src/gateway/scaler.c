@@ -41,7 +41,8 @@ static void add_order(struct scaler *scaler, const struct node *node, struct err
     }
     has_news |= order.wanted.count > 0 && inventory->servers.count > 0;
     if (has_news || errand->model)
-        *LIST_ADD(pool, errand->orders) = (struct addressed_order){pool_strdup(pool, node->name), order};
+        *LIST_ADD(pool, errand->orders) =
+            (struct addressed_order){pool_strdup(pool, node->name), order};
 }
 
 static bool is_awaited(const struct scaler *scaler, struct model *model)
@@ -65,7 +66,8 @@ static int rank_of(const struct starter *starter)
     return (starter->offer->fits ? 0 : has_replicas ? 1 : 2) + 3 * starter->offer->has_failed;
 }
 
-static void add_nodes_to_ask(struct scaler *scaler, const struct model *model, struct errand *errand)
+static void add_nodes_to_ask(struct scaler *scaler, const struct model *model,
+                             struct errand *errand)
 {
     size_t count = model->starters.count, first = (size_t)rand_r(&scaler->seed);
     for (int rank = 0; rank < 6; rank++) {
@@ -120,8 +122,8 @@ static void report(struct scaler *scaler)
 {
     struct errand *errand = must_have(calloc(1, sizeof *errand));
     FOR_EACH_NAMED(struct node, node, scaler->table->nodes)
-        if (node->inventory->models.count > 0)
-            add_order(scaler, node, errand);
+    if (node->inventory->models.count > 0)
+        add_order(scaler, node, errand);
     nodes_send(scaler->nodes, errand);
     scaler->report_ms = clock_now_ms() + REPORT_MS;
 }
@@ -129,11 +131,14 @@ static void report(struct scaler *scaler)
 void scaler_tick(struct scaler *scaler)
 {
     bool is_urgent = false; /* a replica that has just fallen idle may be in another's way */
-    FOR_EACH_NAMED(struct model, model, scaler->table->models) {
-        bool is_overloaded = model->starters.count > 0 &&
-                             route_is_overloaded(model->open, model->routes.count, (size_t)model->parallel);
-        model->overloaded_ticks =
-            is_overloaded && model->routes.count > 0 ? MIN(model->overloaded_ticks + 1, OVERLOADED_TICKS) : 0;
+    FOR_EACH_NAMED(struct model, model, scaler->table->models)
+    {
+        bool is_overloaded =
+            model->starters.count > 0 &&
+            route_is_overloaded(model->open, model->routes.count, (size_t)model->parallel);
+        model->overloaded_ticks = is_overloaded && model->routes.count > 0
+                                      ? MIN(model->overloaded_ticks + 1, OVERLOADED_TICKS)
+                                      : 0;
         scaler_consider(scaler, model);
         is_urgent |= model->waiting > 0 && model->replicas[SERVER_LOADING] == 0;
     }

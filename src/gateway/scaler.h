@@ -7,7 +7,7 @@
 struct scaler {
     struct route_table *table;
     struct nodes *nodes;
-    const char *id; /* of this gateway */
+    const char *id;    /* of this gateway */
     int64_t report_ms; /* when the next is due */
     unsigned seed;
 };
@@ -20,7 +20,7 @@ void scaler_take_answer(struct scaler *scaler, const struct news *answer);
 void scaler_tick(struct scaler *scaler);
 
 /*
- * The failed start that ends the wait of a request, or NULL. `failed_before` is the model's count of
- * them when that began.
+ * The failed start that ends the wait of a request, or NULL. `failed_before` is the model's count
+ * of them when that began.
  */
 const struct starter *scaler_find_failure(const struct model *model, int64_t failed_before);

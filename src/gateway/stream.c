@@ -11,7 +11,8 @@
 static void read_usage(struct bytes object, struct token_usage *usage)
 {
     struct bytes key = {0}, value = {0};
-    for (struct json_walk walk = json_span_open(object, '{'); json_span_next(&walk, &key, &value);) {
+    for (struct json_walk walk = json_span_open(object, '{');
+         json_span_next(&walk, &key, &value);) {
         if (json_span_is(key, "prompt_tokens") || json_span_is(key, "input_tokens") ||
             json_span_is(key, "prompt_n"))
             usage->prompt = MAX(usage->prompt, json_span_count(value));
@@ -67,7 +68,8 @@ static void read_choices(struct stream *stream, struct bytes choices)
 {
     struct bytes choice = {0}, key = {0}, value = {0};
     stream->has_begun = true;
-    for (struct json_walk all = json_span_open(choices, '['); json_span_next(&all, &key, &choice);) {
+    for (struct json_walk all = json_span_open(choices, '[');
+         json_span_next(&all, &key, &choice);) {
         for (struct json_walk walk = json_span_open(choice, '{');
              json_span_next(&walk, &key, &value);) {
             if (json_span_is(key, "delta"))
@@ -88,7 +90,8 @@ static void read_type(struct stream *stream, struct bytes type)
     static const char *const last[] = {"message_stop", "response.completed", "response.failed",
                                        "response.incomplete", "error"};
     stream->has_output = true;
-    stream->has_begun |= json_span_is(type, "message_start") || json_span_is(type, "response.created");
+    stream->has_begun |=
+        json_span_is(type, "message_start") || json_span_is(type, "response.created");
     for (size_t i = 0; i < ARRAY_SIZE(last); i++)
         stream->has_ended |= json_span_is(type, last[i]);
 }
@@ -141,7 +144,8 @@ static bool add_as_continued(const struct stream *stream, struct bytes data, str
     for (size_t i = 0; i < ARRAY_SIZE(kept); i++) {
         struct bytes value = json_span_get(buffer_bytes(&stream->first_event), kept[i]);
         if (value.data && json_object_get(event, kept[i]))
-            json_object_set_new(event, kept[i], json_loadb(value.data, value.size, JSON_DECODE_ANY, NULL));
+            json_object_set_new(event, kept[i],
+                                json_loadb(value.data, value.size, JSON_DECODE_ANY, NULL));
     }
     json_object_del(json_object_get(json_array_get(json_object_get(event, "choices"), 0), "delta"),
                     "role");
@@ -165,7 +169,8 @@ static struct bytes data_of(struct stream *stream, struct bytes event)
         data = bytes_between(line + 5, next);
         while (data.size > 0 && *data.data == ' ')
             data.data++, data.size--;
-        while (data.size > 0 && (data.data[data.size - 1] == '\n' || data.data[data.size - 1] == '\r'))
+        while (data.size > 0 &&
+               (data.data[data.size - 1] == '\n' || data.data[data.size - 1] == '\r'))
             data.size--;
     }
     return data;

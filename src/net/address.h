@@ -16,7 +16,7 @@ struct address {
 };
 
 struct address_text {
-    char host[INET6_ADDRSTRLEN + 20]; /* with room for an interface */
+    char host[INET6_ADDRSTRLEN + 20];      /* with room for an interface */
     char with_port[INET6_ADDRSTRLEN + 30]; /* as in a URL */
 };
 

@@ -75,7 +75,9 @@ static const char *status_phrase(int status)
                    {405, "Method Not Allowed"},
                    {408, "Request Timeout"},
                    {413, "Content Too Large"},
-                   {415, "Unsupported Media Type"}, {429, "Too Many Requests"}, {431, "Request Header Fields Too Large"},
+                   {415, "Unsupported Media Type"},
+                   {429, "Too Many Requests"},
+                   {431, "Request Header Fields Too Large"},
                    {500, "Internal Server Error"},
                    {502, "Bad Gateway"},
                    {503, "Service Unavailable"}};
@@ -130,7 +132,8 @@ bool http_flush(struct http_request *request)
 {
     struct http_connection *connection = (struct http_connection *)request;
     struct buffer *output = &connection->output;
-    ssize_t sent = output->size ? send(connection->fd, output->data, output->size, MSG_NOSIGNAL) : 0;
+    ssize_t sent =
+        output->size ? send(connection->fd, output->data, output->size, MSG_NOSIGNAL) : 0;
     if (sent < 0 && errno != EAGAIN) {
         connection->is_broken = true;
         revisit(connection);

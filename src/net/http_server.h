@@ -26,7 +26,7 @@ struct http_request {
 struct http_limits {
     size_t head_bytes, body_bytes; /* of a request, as it is sent */
     int large_head_status;
-    size_t all_body_bytes;         /* of all the requests that are held at once */
+    size_t all_body_bytes; /* of all the requests that are held at once */
     size_t connections; /* one more closes the oldest that is not being answered, or is refused */
     int64_t head_ms;    /* to send a head, and the longest pause in a body */
     size_t body_bytes_per_sec; /* the slowest that a body may come */

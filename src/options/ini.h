@@ -6,7 +6,7 @@
 
 struct ini_line {
     unsigned number;
-    char *section; /* if the line is a heading; else NULL, and it is a setting */
+    char *section;   /* if the line is a heading; else NULL, and it is a setting */
     const char *key; /* in lower case, with '-' for '_' */
     char *raw_value; /* with its quotes and its comment */
 };

@@ -5,8 +5,8 @@
 #include <time.h>
 
 #include "base/cleanup.h"
-#include "base/log.h"
 #include "base/html.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "history/summary_text.h"
 #include "report/chart.h"

@@ -26,9 +26,9 @@ struct place_input {
     const worker_list *workers;
     gpu_refs inherited;
     const char *inherited_bound;
-    const char *slurm_job; /* one that holds the machine, or NULL */
-    bool asker_is_remote;  /* so that it cannot reach a loopback address */
-    bool borrow_only;      /* its GPUs go only to borrowers */
+    const char *slurm_job;     /* one that holds the machine, or NULL */
+    bool asker_is_remote;      /* so that it cannot reach a loopback address */
+    bool borrow_only;          /* its GPUs go only to borrowers */
     string_list spared_claims; /* IDs of borrowers' claims whose GPUs are not to be taken */
 };
 

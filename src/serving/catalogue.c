@@ -130,9 +130,9 @@ static const char *check_entry(const struct args *args, const struct catalogue_e
 static uint64_t version_of(struct pool *pool, const struct catalogue_entry *entry)
 {
     uint64_t hash =
-        text_hash(TEXT_HASH_START,
-                  pool_printf(pool, "%" PRId64 " %d %d %d %s", entry->memory_bytes,
-                              entry->learns_memory, entry->gpus, entry->borrows, entry->health_path));
+        text_hash(TEXT_HASH_START, pool_printf(pool, "%" PRId64 " %d %d %d %s", entry->memory_bytes,
+                                               entry->learns_memory, entry->gpus, entry->borrows,
+                                               entry->health_path));
     FOR_EACH(word, entry->command)
         hash = text_hash(hash, *word);
     return hash;

@@ -169,7 +169,9 @@ static void list_worker(const struct launcher *launcher, const struct worker *wo
     struct server server = {
         .known_as = model_served_names(pool, worker->model, &worker->aliases),
         .user = worker->user,
-        .host = !worker->owns_socket ? NULL : is_everywhere ? launcher->set.host : worker->address,
+        .host = !worker->owns_socket ? NULL
+                : is_everywhere      ? launcher->set.host
+                                     : worker->address,
         .port = worker->port,
         .state = state_of(launcher, worker),
         .borrowers_claim = borrower ? borrower->id : NULL,
@@ -179,7 +181,8 @@ static void list_worker(const struct launcher *launcher, const struct worker *wo
         strings_add(pool, &server.names, *alias);
     if (worker->model)
         strings_add(pool, &server.names, worker->model);
-    server.id = pool_printf(pool, "%016" PRIx64, text_hash(hash, strings_join(pool, &server.names, "\n")));
+    server.id =
+        pool_printf(pool, "%016" PRIx64, text_hash(hash, strings_join(pool, &server.names, "\n")));
     if (server.names.count > 0 && worker->user && (server.host || server.state != SERVER_READY))
         *LIST_ADD(pool, out->servers) = server;
 }
@@ -207,13 +210,14 @@ static void publish_if_changed(struct launcher *launcher)
 
 static void take_reading(struct launcher *launcher)
 {
-    AUTO_OBSERVATION struct observation *latest = observer_latest(launcher->set.observer);
+    struct observation *latest = observer_latest(launcher->set.observer);
     launcher->has_reading |= latest->began_ms != 0;
-    if (latest->failure || latest == launcher->seen)
+    if (latest->failure || latest == launcher->seen) {
+        observation_drop(&latest);
         return;
-    struct observation *before = launcher->seen;
+    }
+    observation_drop(&launcher->seen);
     launcher->seen = latest;
-    latest = before;
     replica_set_observe(&launcher->set, launcher->seen);
 }
 
@@ -260,7 +264,8 @@ int launcher_open(const struct launcher_plan *plan, struct launcher **out, struc
 {
     struct launcher *launcher = *out = must_have(calloc(1, sizeof *launcher));
     launcher->plan = *plan;
-    launcher->set = (struct replica_set){.signals = plan->signals, .borrow_only = plan->borrow_only};
+    launcher->set =
+        (struct replica_set){.signals = plan->signals, .borrow_only = plan->borrow_only};
     launcher->network = machine_network(&launcher->pool);
     launcher->notice_fd = wakeup_listen_for_stops(); /* without it, the next reading tells */
     launcher->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

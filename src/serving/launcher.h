@@ -17,7 +17,8 @@ struct launcher_plan {
     bool lists_workers;
     struct spawn_signals signals; /* that its replicas start with */
 
-    /* Called on its thread with each new inventory. `has_servers` also counts those it could start. */
+    /* Called on its thread with each new inventory. `has_servers` also counts those it could start.
+     */
     void (*on_inventory)(void *owner, const char *text, bool has_servers);
     void *owner;
 };

@@ -30,13 +30,14 @@ const char *inventory_encode(struct pool *pool, const struct inventory *inventor
                       json_text(model->failure), "back_off_ms", (json_int_t)model->back_off_ms));
     FOR_EACH(server, inventory->servers)
         json_array_append_new(
-            servers, json_pack("{s:s, s:o, s:o, s:o, s:o, s:i, s:s, s:o}", "id", server->id, "names",
-                               json_texts(&server->names), "known_as",
-                               json_texts(&server->known_as), "user", json_text(server->user),
-                               "host", json_text(server->host), "port", server->port, "state",
-                               server_state_name(server->state), "borrowers_claim",
-                               json_text(server->borrowers_claim)));
-    return message_encode(pool, json_pack("{s:i, s:o, s:o, s:o, s:o}", "schema", JSON_SCHEMA, "host", json_text(inventory->host), "network",
+            servers,
+            json_pack("{s:s, s:o, s:o, s:o, s:o, s:i, s:s, s:o}", "id", server->id, "names",
+                      json_texts(&server->names), "known_as", json_texts(&server->known_as), "user",
+                      json_text(server->user), "host", json_text(server->host), "port",
+                      server->port, "state", server_state_name(server->state), "borrowers_claim",
+                      json_text(server->borrowers_claim)));
+    return message_encode(pool, json_pack("{s:i, s:o, s:o, s:o, s:o}", "schema", JSON_SCHEMA,
+                                          "host", json_text(inventory->host), "network",
                                           json_text(inventory->network), "models", models,
                                           "servers", servers));
 }
@@ -135,16 +136,16 @@ static bool decode_server(struct inventory *inventory, const json_t *object)
         .borrowers_claim = json_get_text(pool, object, "borrowers_claim"),
     };
     for (enum server_state state = 0; state < SERVER_STATES; state++)
-        if (text_equal(json_string_value(json_object_get(object, "state")), server_state_name(state)))
+        if (text_equal(json_string_value(json_object_get(object, "state")),
+                       server_state_name(state)))
             server.state = state;
     FOR_EACH(earlier, inventory->servers)
         if (text_equal(earlier->id, server.id))
             return false;
     *LIST_ADD(pool, inventory->servers) = server;
     bool has_address = address_from_numbers(server.host, server.port, &(struct address){0});
-    return message_is_id(server.id) &&
-           (server.host ? has_address && message_is_address(server.host)
-                        : server.state != SERVER_READY);
+    return message_is_id(server.id) && (server.host ? has_address && message_is_address(server.host)
+                                                    : server.state != SERVER_READY);
 }
 
 static bool decode_all(struct inventory *inventory, const json_t *array, size_t limit,
@@ -168,7 +169,8 @@ int inventory_decode(struct bytes bytes, const char *node, struct inventory **ou
     inventory->network = json_get_text(&inventory->pool, document, "network");
     inventory->host = json_get_text(&inventory->pool, document, "host");
     if (!message_is_node_name(node) || !message_is_address(inventory->host) ||
-        !decode_all(inventory, json_object_get(document, "models"), CATALOGUE_LIMIT, decode_model) ||
+        !decode_all(inventory, json_object_get(document, "models"), CATALOGUE_LIMIT,
+                    decode_model) ||
         !decode_all(inventory, json_object_get(document, "servers"), SERVER_LIMIT, decode_server)) {
         inventory_free(inventory);
         return error_say(err, EBADMSG, "it is malformed: a field is wrong or past its limit");
@@ -188,15 +190,14 @@ const char *order_encode(struct pool *pool, const struct order *order)
 {
     json_t *uses = json_array();
     FOR_EACH(use, order->uses)
-        json_array_append_new(uses, json_pack("{s:s, s:I, s:I, s:I}", "id", use->id, "open",
-                                              (json_int_t)use->open, "idle_ms",
-                                              (json_int_t)use->idle_ms, "silent_ms",
-                                              (json_int_t)use->silent_ms));
-    return message_encode(pool,
-                          json_pack("{s:i, s:s, s:o, s:o, s:o, s:i}", "schema", JSON_SCHEMA, "id",
-                                    order->gateway, "uses", uses, "wanted",
-                                    json_texts(&order->wanted), "start", json_text(order->start),
-                                    "effort", (int)order->effort));
+        json_array_append_new(uses,
+                              json_pack("{s:s, s:I, s:I, s:I}", "id", use->id, "open",
+                                        (json_int_t)use->open, "idle_ms", (json_int_t)use->idle_ms,
+                                        "silent_ms", (json_int_t)use->silent_ms));
+    return message_encode(pool, json_pack("{s:i, s:s, s:o, s:o, s:o, s:i}", "schema", JSON_SCHEMA,
+                                          "id", order->gateway, "uses", uses, "wanted",
+                                          json_texts(&order->wanted), "start",
+                                          json_text(order->start), "effort", (int)order->effort));
 }
 
 int order_decode(struct pool *pool, struct bytes bytes, struct order *out, struct error *err)
@@ -218,7 +219,8 @@ int order_decode(struct pool *pool, struct bytes bytes, struct order *out, struc
             json_get_text(pool, use, "id"), get_count(use, "open", COUNT_LIMIT),
             get_count(use, "idle_ms", COUNT_LIMIT), get_count(use, "silent_ms", COUNT_LIMIT)};
     }
-    return message_is_id(out->gateway) ? 0 : error_say(err, EBADMSG, "it is malformed: it has no id");
+    return message_is_id(out->gateway) ? 0
+                                       : error_say(err, EBADMSG, "it is malformed: it has no id");
 }
 
 const char *order_encode_reply(struct pool *pool, const struct order_reply *reply)

@@ -39,8 +39,8 @@ struct offered_model {
     string_list aliases;
     int parallel;
     bool resumes;
-    bool may_grow; /* it has fewer replicas than its maximum */
-    bool fits;     /* there was room for one more at the last reading */
+    bool may_grow;                 /* it has fewer replicas than its maximum */
+    bool fits;                     /* there was room for one more at the last reading */
     int64_t starts, failed_starts; /* in all */
     bool has_failed;               /* at its last start */
     const char *failure;           /* why, for as long as it is not started again; or NULL */
@@ -52,7 +52,7 @@ struct inventory {
     struct pool pool; /* of one that was decoded */
     const char *node, *network;
     const char *host; /* that its replicas listen on */
-    bool is_local; /* it is of the gateway's own launcher, and is not sent */
+    bool is_local;    /* it is of the gateway's own launcher, and is not sent */
     LIST_OF(struct offered_model) models;
     LIST_OF(struct server) servers;
 };

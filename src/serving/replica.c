@@ -54,13 +54,14 @@ static string_list wrapper_words(struct pool *pool, const struct replica_spec *s
     if (spec->lease) {
         strings_add(pool, &words, pool_printf(pool, "--lease=%s", spec->lease));
     } else {
-        add_words(pool, &words,
-                  pool_printf(pool, "--wait --no-timeout --no-gpu --num-gpus=%d", spec->entry->gpus));
-        strings_add(pool, &words,
-                    spec->memory_bytes == WHOLE_GPU
-                        ? "--no-memory"
-                        : pool_printf(pool, "--memory=%" PRId64 "M",
-                                      (spec->memory_bytes + MIB - 1) / MIB));
+        add_words(
+            pool, &words,
+            pool_printf(pool, "--wait --no-timeout --no-gpu --num-gpus=%d", spec->entry->gpus));
+        strings_add(
+            pool, &words,
+            spec->memory_bytes == WHOLE_GPU
+                ? "--no-memory"
+                : pool_printf(pool, "--memory=%" PRId64 "M", (spec->memory_bytes + MIB - 1) / MIB));
     }
     strings_add(pool, &words, "--");
     return words;
@@ -201,9 +202,10 @@ static void fail(struct replica *replica, const char *why)
              replica->was_ready ? "has failed" : "did not start", why);
     FOR_EACH(line, lines)
         log_detail("%s", *line);
-    replica->failure = lines.count == 0 ? why
-                                        : pool_printf(&replica->pool, "%s. Its last lines were:\n%s",
-                                                      why, strings_join(&replica->pool, &lines, "\n"));
+    replica->failure = lines.count == 0
+                           ? why
+                           : pool_printf(&replica->pool, "%s. Its last lines were:\n%s", why,
+                                         strings_join(&replica->pool, &lines, "\n"));
     terminate(replica);
 }
 
@@ -233,9 +235,10 @@ int64_t replica_update(struct replica *replica)
     read_output(replica);
     int64_t due_ms = NO_DEADLINE, now_ms = clock_now_ms();
     if (replica->state != SERVER_STOPPING) {
-        const char *failure = replica->failure                 ? replica->failure
-                              : replica->guardian.program_ended ? describe_end(replica)
-                                                                : replica_check_health(replica, &due_ms);
+        const char *failure = replica->failure ? replica->failure
+                              : replica->guardian.program_ended
+                                  ? describe_end(replica)
+                                  : replica_check_health(replica, &due_ms);
         if (failure)
             fail(replica, failure);
         else if (replica->state == SERVER_READY && !replica->was_ready)
@@ -310,8 +313,9 @@ static void record_size(const struct replica *replica)
         .peak_fullest_gpu_bytes = reading_of((double)replica->peak_bytes),
         .gpus_given = replica->gpus,
     };
-    history_record(&replica->job, (struct allowance){true, true, replica->claim_bytes, replica->gpus},
-                   &summary, false);
+    history_record(&replica->job,
+                   (struct allowance){true, true, replica->claim_bytes, replica->gpus}, &summary,
+                   false);
 }
 
 void replica_free(struct replica *replica)

@@ -51,7 +51,7 @@ struct replica {
     /* The rest is private. */
     const char *lease, *health_path;
     string_list names, command_names; /* in the catalogue, and on its command line */
-    struct history_job job; /* with no command unless it learns its size */
+    struct history_job job;           /* with no command unless it learns its size */
     int gpus;
     int64_t claim_bytes, start_timeout_ms;
     struct guardian guardian;

@@ -34,8 +34,8 @@ static bool find_socket(struct replica *replica, const char **failure)
         if (socket->port != replica->port)
             continue;
         if (socket->uid != geteuid() && socket->uid != 0)
-            *failure = pool_printf(&replica->pool, "another user has taken its port %d",
-                                   replica->port);
+            *failure =
+                pool_printf(&replica->pool, "another user has taken its port %d", replica->port);
         if (address_is_wildcard(socket->address) || text_equal(socket->address, replica->host))
             host = replica->host;
         else if (!host)
@@ -108,8 +108,9 @@ static void take_answer(struct replica *replica, int status)
     } else {
         bool is_wrong = status >= 300 && status < 500;
         replica->health_status = status;
-        replica->wrong_since_ms =
-            !is_wrong ? 0 : replica->wrong_since_ms ? replica->wrong_since_ms : now_ms;
+        replica->wrong_since_ms = !is_wrong                 ? 0
+                                  : replica->wrong_since_ms ? replica->wrong_since_ms
+                                                            : now_ms;
         replica->alive_ms = status == 200 ? now_ms : replica->alive_ms;
         replica->asks_names = status == 200 && replica->state != SERVER_READY;
     }

@@ -45,7 +45,7 @@ int replica_set_count(const struct replica_set *set, const struct launched_model
 {
     int count = 0;
     FOR_EACH_REPLICA(replica, set)
-        count += is_current(replica, model);
+    count += is_current(replica, model);
     return count;
 }
 
@@ -53,8 +53,8 @@ static struct replica *find_in_state(const struct replica_set *set,
                                      const struct launched_model *model, enum server_state state)
 {
     FOR_EACH_REPLICA(replica, set)
-        if (is_current(replica, model) && replica->state == state)
-            return replica;
+    if (is_current(replica, model) && replica->state == state)
+        return replica;
     return NULL;
 }
 
@@ -68,8 +68,8 @@ static void learn_size(const struct replica_set *set, struct launched_model *mod
     struct history_job job = replica_job(&pool, entry);
     struct estimate past = history_estimate(&job.id, entry->gpus, entry->gpus, false);
     FOR_EACH_REPLICA(replica, set)
-        if (is_current(replica, model) && replica->peak_bytes > 0)
-            estimate_add_peak(&past, replica->peak_bytes);
+    if (is_current(replica, model) && replica->peak_bytes > 0)
+        estimate_add_peak(&past, replica->peak_bytes);
     int64_t bytes = sizing_learn(&past, &(struct records){0}, &(struct record){0}).claim_bytes;
 
     /* A server that takes most of any GPU, as vLLM does, has no room for the headroom. */
@@ -132,9 +132,9 @@ static string_list list_spared(const struct replica_set *set, const struct launc
 {
     string_list ids = {0};
     FOR_EACH_REPLICA(replica, set)
-        if (replica->borrows && replica->claim_id && !replica->is_signalled &&
-            !request_for(set, model).will_borrow)
-            strings_add(pool, &ids, replica->claim_id);
+    if (replica->borrows && replica->claim_id && !replica->is_signalled &&
+        !request_for(set, model).will_borrow)
+        strings_add(pool, &ids, replica->claim_id);
     return ids;
 }
 
@@ -150,9 +150,9 @@ static string_list list_evictable(const struct replica_set *set, const struct la
     int64_t used_before_ms = has_one ? clock_now_ms() - RECENT_USE_MS : NO_DEADLINE;
     LIST_OF(struct replica *) idle = {0};
     FOR_EACH_REPLICA(replica, set)
-        if (replica->state == SERVER_READY && replica->claim_id && !is_in_demand(set, replica) &&
-            replica->used_ms < used_before_ms && !text_equal(replica->model, model->entry->name))
-            *LIST_ADD(pool, idle) = replica;
+    if (replica->state == SERVER_READY && replica->claim_id && !is_in_demand(set, replica) &&
+        replica->used_ms < used_before_ms && !text_equal(replica->model, model->entry->name))
+        *LIST_ADD(pool, idle) = replica;
     LIST_SORT(idle, compare_last_uses);
 
     string_list ids = {0};
@@ -172,16 +172,17 @@ static bool make_room(struct replica_set *set, const struct launched_model *mode
 {
     AUTO_POOL struct pool pool = {0};
     struct place_request request = request_for(set, model);
-    struct room_query query = {.request = &request, .candidates = list_evictable(set, model, &pool)};
+    struct room_query query = {.request = &request,
+                               .candidates = list_evictable(set, model, &pool)};
     FOR_EACH_REPLICA(replica, set)
-        if (replica->state == SERVER_STOPPING && replica->claim_id)
-            strings_add(&pool, &query.leaving, replica->claim_id);
+    if (replica->state == SERVER_STOPPING && replica->claim_id)
+        strings_add(&pool, &query.leaving, replica->claim_id);
     query.spared = list_spared(set, model, &pool);
     string_list to_end = {0};
     bool will_fit = room_find(set->observer, &query, &pool, &to_end);
     FOR_EACH_REPLICA(replica, set)
-        if (replica->claim_id && strings_contain(&to_end, replica->claim_id))
-            replica_drain(replica, pool_printf(&pool, "%s needs its room", model->entry->name));
+    if (replica->claim_id && strings_contain(&to_end, replica->claim_id))
+        replica_drain(replica, pool_printf(&pool, "%s needs its room", model->entry->name));
     return will_fit;
 }
 
@@ -198,7 +199,7 @@ static int choose_port(const struct replica_set *set)
             address_from_numbers(strchr(set->host, ':') ? "::" : "0.0.0.0", port, &address) &&
             address_can_be_bound(&address);
         FOR_EACH_REPLICA(replica, set)
-            is_free &= replica->port != port;
+        is_free &= replica->port != port;
         if (is_free)
             return port;
     }
@@ -212,8 +213,8 @@ static struct replica *launch(struct replica_set *set, struct launched_model *mo
     struct replica **last = &set->replicas;
     while (*last)
         last = &(*last)->next;
-    *last = replica_start(&(struct replica_spec){model->entry, set->gpuherd, set->signals, set->host,
-                                                 port, lease, request.new_memory_bytes,
+    *last = replica_start(&(struct replica_spec){model->entry, set->gpuherd, set->signals,
+                                                 set->host, port, lease, request.new_memory_bytes,
                                                  request.will_borrow && lease});
     log_say("%s %s on port %d", (*last)->state == SERVER_QUEUED ? "queueing" : "starting",
             model->entry->name, port);
@@ -278,8 +279,8 @@ struct order_reply replica_set_take_order(struct replica_set *set, const struct 
 {
     FOR_EACH(use, order->uses)
         FOR_EACH_REPLICA(replica, set)
-            if (text_equal(replica->id, use->id))
-                replica_note_use(replica, use, order->gateway);
+    if (text_equal(replica->id, use->id))
+        replica_note_use(replica, use, order->gateway);
     uint64_t sender = text_hash(TEXT_HASH_START, order->gateway);
     FOR_EACH(model, set->models) {
         bool is_wanted = strings_contain(&order->wanted, model->entry->name);
@@ -300,7 +301,7 @@ void replica_set_observe(struct replica_set *set, const struct observation *seen
     if (seen->snapshot.slurm_jobs.count > 0)
         set->no_borrowing_until_ms = clock_now_ms() + BORROW_COOLDOWN_MS;
     FOR_EACH_REPLICA(replica, set)
-        replica_observe(replica, seen);
+    replica_observe(replica, seen);
     FOR_EACH(model, set->models) {
         struct place_request request = request_for(set, model);
         model->fits = room_is_free(seen, &request);
@@ -333,8 +334,7 @@ static int64_t update_replicas(struct replica_set *set)
         due_ms = MIN(due_ms, own_due_ms);
         if (counted && replica->failure)
             note_failure(model, replica);
-        if (counted && replica->was_ready && !was_ready && model->has_failed_start)
-        {
+        if (counted && replica->was_ready && !was_ready && model->has_failed_start) {
             model->failures = 0;
             model->has_failed_start = false;
         }
@@ -397,9 +397,9 @@ static void start_what_is_missing(struct replica_set *set, struct launched_model
         model->replacement_used_ms = 0;
     struct replica *old = NULL;
     FOR_EACH_REPLICA(replica, set)
-        if (replica->state == SERVER_READY && text_equal(replica->model, model->entry->name) &&
-            !is_current(replica, model))
-            old = replica;
+    if (replica->state == SERVER_READY && text_equal(replica->model, model->entry->name) &&
+        !is_current(replica, model))
+        old = replica;
     bool is_short = replica_set_count(set, model) < model->entry->min_replicas;
     bool is_queued = find_in_state(set, model, SERVER_QUEUED) != NULL;
     if (now_ms < model->next_try_ms || find_in_state(set, model, SERVER_LOADING) ||
@@ -419,7 +419,8 @@ static void start_what_is_missing(struct replica_set *set, struct launched_model
 
 int64_t replica_set_update(struct replica_set *set)
 {
-    FOR_EACH_REPLICA(replica, set) {
+    FOR_EACH_REPLICA(replica, set)
+    {
         const char *why = replica->state == SERVER_STOPPING ? NULL : reason_to_stop(set, replica);
         if (why)
             replica_drain(replica, why);
@@ -434,5 +435,5 @@ void replica_set_stop(struct replica_set *set)
 {
     set->models.count = 0;
     FOR_EACH_REPLICA(replica, set)
-        replica_stop_now(replica, "gpuherd is exiting");
+    replica_stop_now(replica, "gpuherd is exiting");
 }

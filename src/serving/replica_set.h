@@ -10,11 +10,12 @@ struct launched_model {
     bool has_failed_start;
     char failure[2048];
     int64_t back_off_ms, not_before_ms;
-    int64_t wanted_until_ms;     /* a gateway has too few replicas of it */
+    int64_t wanted_until_ms; /* a gateway has too few replicas of it */
     uint64_t wanted_by;
-    int64_t replacement_used_ms; /* a lost replica is to be replaced, and was last used then; or 0 */
-    int64_t next_try_ms;         /* of what it starts, or makes room for, by itself */
-    int64_t learnt_bytes;        /* for memory = auto, or WHOLE_GPU */
+    int64_t
+        replacement_used_ms; /* a lost replica is to be replaced, and was last used then; or 0 */
+    int64_t next_try_ms;     /* of what it starts, or makes room for, by itself */
+    int64_t learnt_bytes;    /* for memory = auto, or WHOLE_GPU */
     bool fits;
 };
 

@@ -231,7 +231,8 @@ int guardian_main(char *const words[])
     struct guardian_settings settings;
     AUTO_CLOSE int socket = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (!argv[0] || recv(socket, &settings, sizeof settings, 0) != sizeof settings) {
-        log_say("the name " GUARDIAN_NAME " is for gpuherd's own use, and is not to be run by hand");
+        log_say("the name " GUARDIAN_NAME
+                " is for gpuherd's own use, and is not to be run by hand");
         return EXIT_USAGE;
     }
     descriptors_silence(STDIN_FILENO);

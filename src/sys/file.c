@@ -106,8 +106,8 @@ bool file_watch_has_changed(struct file_watch *watch, const char *path)
     struct stat status = {0};
     stat(path, &status);
     uint64_t version = (uint64_t)status.st_ctim.tv_sec * 1000000000 +
-                       (uint64_t)status.st_ctim.tv_nsec + status.st_ino +
-                       (uint64_t)status.st_size + 1;
+                       (uint64_t)status.st_ctim.tv_nsec + status.st_ino + (uint64_t)status.st_size +
+                       1;
     bool has_changed = version == watch->last && version != watch->applied;
     if (has_changed || !watch->last)
         watch->applied = version;

@@ -30,7 +30,8 @@ static struct listening_socket describe(const struct inet_diag_msg *message)
 }
 
 /* /proc/net/tcp has the same, but takes milliseconds since it also walks every connection. */
-static bool list_family(struct pool *pool, int fd, uint8_t family, unsigned states, listening_sockets *out)
+static bool list_family(struct pool *pool, int fd, uint8_t family, unsigned states,
+                        listening_sockets *out)
 {
     struct {
         struct nlmsghdr header;

@@ -43,7 +43,7 @@ struct worker {
     pid_t pid; /* of its root, or of a cgroup's oldest process */
     uint64_t start_ticks;
     const char *user;
-    uid_t uid; /* if the user is known */
+    uid_t uid;                    /* if the user is known */
     const char *group, *instance; /* NULL unless it is a cgroup */
     const char *model;            /* or NULL */
     string_list aliases;

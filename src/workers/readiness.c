@@ -107,8 +107,7 @@ void readiness_judge(struct readiness *own, const struct socket_listing *listing
     if (own->endpoint.is_found) {
         worker->address = pool_strdup(pool, socket->address);
         worker->socket_inode = socket->inode;
-        worker->owns_socket =
-            socket->uid == 0 || (worker->user && socket->uid == worker->uid);
+        worker->owns_socket = socket->uid == 0 || (worker->user && socket->uid == worker->uid);
     }
     worker->state = judge(own, listing, owner, worker);
     own->was_ready |= worker->state == WORKER_READY && worker->port;

@@ -33,7 +33,7 @@ static const char *const hosts[] = {"-*",          "init",     "systemd",  "tmux
  */
 static const char *const wrappers[] = {"gpuherd",
                                        "gpuherd-fleet",
-"gpuherd-server",
+                                       "gpuherd-server",
                                        "with-gpu",
                                        "env",
                                        "timeout",

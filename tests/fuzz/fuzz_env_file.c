@@ -1,8 +1,8 @@
 /* The file of `borrow --env-file`, and the words of its values. */
 #include <string.h>
 
-#include "service/env_file.h"
 #include "fuzz.h"
+#include "service/env_file.h"
 
 /* Any value comes back whole from between single quotes. */
 static void check_quoting(struct pool *pool, const char *value)

@@ -36,9 +36,22 @@ def keyed(machine):
 
 def test_only_a_whole_key_is_let_in(keyed, machine):
     key = "sk-alice-0123456789"
-    for value in ("", "Bearer", "Bearer ", f"Bearer {key[:-1]}", f"Bearer {key}0", key, "Bearer " + "x" * 5000):
+    for value in (
+        "",
+        "Bearer",
+        "Bearer ",
+        f"Bearer {key[:-1]}",
+        f"Bearer {key}0",
+        key,
+        "Bearer " + "x" * 5000,
+    ):
         assert keyed.post(headers={"Authorization": value}).error()[:2] == (401, "invalid_api_key")
-    assert [keyed.get(path).status for path in ("/v1/models", "/metrics", "/", "/healthz")] == [401, 401, 401, 200]
+    assert [keyed.get(path).status for path in ("/v1/models", "/metrics", "/", "/healthz")] == [
+        401,
+        401,
+        401,
+        200,
+    ]
     assert events(machine, "start") == []
     for headers in (bearer("alice"), {"authorization": f"bearer  {key} "}, {"X-Api-Key": key}):
         seen = keyed.post(headers=headers | {"Cookie": key})
@@ -108,7 +121,11 @@ def test_listening_beyond_loopback_needs_keys_or_a_flag(machine):
 
 def test_a_keyless_gateway_refuses_what_browsers_send(machine):
     gateway = serve(machine, entry(machine, gpus=0))
-    for headers in ({"Origin": "https://site.example"}, {"Origin": "null"}, {"Host": "site.example:4600"}):
+    for headers in (
+        {"Origin": "https://site.example"},
+        {"Origin": "null"},
+        {"Host": "site.example:4600"},
+    ):
         assert gateway.post(headers=headers).status == gateway.get("/", headers).status == 403
     assert gateway.get("/v1/models", {"Sec-Fetch-Site": "cross-site"}).status == 403
     assert events(machine, "start") == []
@@ -172,7 +189,9 @@ def test_idle_connections_give_way_and_one_past_the_limit_is_told(machine):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
 
-    gateway = Gateway(machine, "--models", write_catalogue(machine, entry(machine, gpus=0)), preexec_fn=limit)
+    gateway = Gateway(
+        machine, "--models", write_catalogue(machine, entry(machine, gpus=0)), preexec_fn=limit
+    )
     assert "allows only 100 connections" in gateway.process.stderr
     with contextlib.ExitStack() as stack:
         for _ in range(300):
@@ -182,4 +201,6 @@ def test_idle_connections_give_way_and_one_past_the_limit_is_told(machine):
         assert gateway.post().error()[:2] == (503, "overloaded")
         (machine.work / "go").touch()
         assert {reply.json()["tag"] for reply in held} == {"chat"}
-    wait_until(lambda: len(os.listdir(f"/proc/{gateway.process.pid}/fd")) < 60, "descriptors to close")
+    wait_until(
+        lambda: len(os.listdir(f"/proc/{gateway.process.pid}/fd")) < 60, "descriptors to close"
+    )

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import is_alive, wait_until
+from harness import ROOT, is_alive, wait_until
 from harness.gateway import (
     Gateway,
     entry,
@@ -161,3 +161,17 @@ def test_a_node_that_only_its_own_machine_can_reach_is_not_asked(fleet):
     gateway.process.wait_for_output("node far knows no address of its own but 127.0.0.1")
     gateway.process.wait_for_output("serve.junk")
     assert gateway.models() == ["chat"]
+
+
+def test_the_stored_files_and_messages_are_still_read(fleet):
+    stored, node = ROOT / "tests/fixtures/formats/gateway-v1", fleet.add("a")
+    fleet.start("--models", stored / "models.ini")
+    gateway = Gateway(fleet.desk, "--fleet", fleet.url)
+    client = fleet.client()
+    client.put("serve.b", (stored / "inventory.json").read_bytes())
+    wait_until(lambda: gateway.models() == ["chat", "distant", "far", "gpt-4o"])
+    keyed = Gateway(fleet.desk, "--fleet", fleet.url, "--keys", stored / "keys.ini")
+    keyed.headers = {"Authorization": "Bearer an-example-key"}
+    assert keyed.models() == ["chat", "gpt-4o"]
+    assert client.request("gpuherd.serve.a", (stored / "order.json").read_bytes())["accepted"]
+    node.agent.wait_for_output("starting chat")

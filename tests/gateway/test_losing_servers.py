@@ -64,7 +64,10 @@ def test_a_stream_goes_on_from_the_same_place(machine, path, replicas):
     stream = list(gateway.stream(count=10, path=path, prompt="", script=script).events())
     assert text_of(stream) == words(10, script["space"])
     *chunks, last, done = stream
-    assert (last["usage"], done) == ({"prompt_tokens": 7, "completion_tokens": 10, "total_tokens": 17}, "[DONE]")
+    assert (last["usage"], done) == (
+        {"prompt_tokens": 7, "completion_tokens": 10, "total_tokens": 17},
+        "[DONE]",
+    )
     assert len({(chunk["id"], chunk["created"]) for chunk in chunks}) == 1
     assert json.dumps(stream).count('"role"') == ("chat" in path)
     limits = [event["request"]["max_tokens"] for event in events(machine, "request")]
@@ -124,7 +127,9 @@ def test_other_kinds_of_answer_show_their_cut_in_their_own_way(machine):
     (machine.work / "piece-0").touch()
     named = gateway.post(path="/v1/messages", script={"raw": [start, None]})
     assert named.response.read(len(start)) == start.encode()
-    audio = gateway.post(path="/v1/audio/speech", script={"raw": ["RIFF", None], "type": "audio/wav"})
+    audio = gateway.post(
+        path="/v1/audio/speech", script={"raw": ["RIFF", None], "type": "audio/wav"}
+    )
     assert audio.response.read(4) == b"RIFF"
     (machine.work / "piece-1").touch()
     assert named.body.startswith(b'event: error\ndata: {"type":"error","error":{')

@@ -198,7 +198,9 @@ def test_a_changed_catalogue_drops_no_request(machine):
     wait_for_events(machine, "request", 2)
 
     write_catalogue(machine, "[chat]\ncomand = x\n")
-    gateway.process.wait_for_output("models.ini:2: there is no setting comand; did you mean command")
+    gateway.process.wait_for_output(
+        "models.ini:2: there is no setting comand; did you mean command"
+    )
     assert gateway.models() == ["chat", "gone"]
 
     write_catalogue(machine, entry(machine, flags="--tag new --load loaded", aliases="gpt"))

@@ -27,7 +27,9 @@ def llama_entry(name, flags="", settings=""):
 def use_official_client(machine, url, *models, inside=()):
     require_conda("openai")
     script = ROOT / "tests/workloads/openai_client.py"
-    result = machine.execute(*inside, TOOLS / "bin/python", "-I", script, f"{url}/v1", "sk-1", *models, timeout=90)
+    result = machine.execute(
+        *inside, TOOLS / "bin/python", "-I", script, f"{url}/v1", "sk-1", *models, timeout=90
+    )
     assert result.returncode == 0, result
     seen = result.json()
     assert (seen["tokens"], seen["unknown"]) == (8, "model_not_found")
@@ -43,7 +45,11 @@ def test_the_official_client_works_with_llama_server(machine):
     sections = llama_entry("chat"), llama_entry("embed", "--embeddings --pooling mean")
     gateway = serve(machine, *sections, flags=("--keys", "keys.ini"))
     seen = use_official_client(machine, gateway.url, "chat", "embed")
-    assert (seen["models"], seen["embeddings"], seen["response_tokens"]) == (["chat", "embed"], [64, 64], 8)
+    assert (seen["models"], seen["embeddings"], seen["response_tokens"]) == (
+        ["chat", "embed"],
+        [64, 64],
+        8,
+    )
     gateway.headers = {"X-Api-Key": "sk-1"}
     ask = {"max_tokens": 8, "messages": [{"role": "user", "content": "hello"}], "stream": True}
     assert list(gateway.post(path="/v1/messages", **ask).events())[-1] == {"type": "message_stop"}

@@ -43,13 +43,22 @@ def form(*fields):
 
 FORM = {"Content-Type": "multipart/form-data; boundary=xyz"}
 ODD_BODY = (
-    b' {"n": 1.10, "big": 123456789012345678901234567890, "text": "\\u00e9\xc3\xa9 \\"model\\": 1",\n'
+    b' {"n": 1.10, "big": 123456789012345678901234567890,\n'
+    b'  "text": "\\u00e9\xc3\xa9 \\"model\\": 1",\n'
     b'  "messages": [{"model": "inner"}], "model" :\t"%s" , "z": null}'
 )
 
 
 def test_every_route_passes_untouched(gateway):
-    for path in ("chat/completions", "completions", "embeddings", "responses", "messages?beta=1", "rerank", "new"):
+    for path in (
+        "chat/completions",
+        "completions",
+        "embeddings",
+        "responses",
+        "messages?beta=1",
+        "rerank",
+        "new",
+    ):
         reply = gateway.send("POST", f"/v1/{path}", ODD_BODY % b"chat", {"X-Custom": "a, b"})
         seen = reply.json()
         assert (seen["path"], seen["body"].encode("latin-1")) == (f"/v1/{path}", ODD_BODY % b"chat")
@@ -64,8 +73,14 @@ def test_only_the_name_changes_for_a_server_that_has_another(machine):
         seen = gateway.send("POST", CHAT, ODD_BODY % name).json()
         assert seen["body"].encode("latin-1") == ODD_BODY % b"org/Model"
 
-    audio = (b"file", b'; filename="model"', bytes(range(256)) * 4000 + b'\r\nname="model"\r\n\r\nx')
-    seen = gateway.send("POST", "/v1/audio/transcriptions", form(audio, (b"model", b"", b"chat")), FORM)
+    audio = (
+        b"file",
+        b'; filename="model"',
+        bytes(range(256)) * 4000 + b'\r\nname="model"\r\n\r\nx',
+    )
+    seen = gateway.send(
+        "POST", "/v1/audio/transcriptions", form(audio, (b"model", b"", b"chat")), FORM
+    )
     assert seen.json()["body"].encode("latin-1") == form(audio, (b"model", b"", b"org/Model"))
 
 
@@ -220,7 +235,11 @@ def test_a_client_that_leaves_the_queue_is_not_served(machine):
 
 def post_bytes(body, version="1.1", more=""):
     return b"POST %s HTTP/%s\r\n%sContent-Length: %d\r\n\r\n%s" % (
-        CHAT.encode(), version.encode(), more.encode(), len(body), body,
+        CHAT.encode(),
+        version.encode(),
+        more.encode(),
+        len(body),
+        body,
     )
 
 
@@ -244,7 +263,9 @@ def test_the_ways_in_which_real_clients_send(gateway):
 
     with gateway.connect() as client, client.makefile("rb") as answer:  # as curl and Java do
         offer = "Expect: 100-continue\r\nConnection: Upgrade, HTTP2-Settings, close\r\n"
-        request = post_bytes(b'{"model": "chat"}', more=f"{offer}Upgrade: h2c\r\nHTTP2-Settings: A\r\n")
+        request = post_bytes(
+            b'{"model": "chat"}', more=f"{offer}Upgrade: h2c\r\nHTTP2-Settings: A\r\n"
+        )
         client.sendall(request[:-17])
         assert answer.readline() + answer.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
         client.sendall(request[-17:])
@@ -252,7 +273,10 @@ def test_the_ways_in_which_real_clients_send(gateway):
         assert [name for name, _ in seen["headers"]] == ["Host", "Content-Length"]
 
     seen = gateway.send("POST", CHAT, iter([b'{"mod', b'el": "chat"}'])).json()  # in chunks
-    assert (seen["body"], ["Content-Length", "17"] in seen["headers"]) == ('{"model": "chat"}', True)
+    assert (seen["body"], ["Content-Length", "17"] in seen["headers"]) == (
+        '{"model": "chat"}',
+        True,
+    )
 
 
 def test_a_large_image_arrives_whole(gateway):

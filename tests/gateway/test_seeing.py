@@ -21,7 +21,10 @@ def test_metrics_and_log_lines_by_model_and_key(machine):
     gateway.headers = {"Authorization": "Bearer k"}
     gateway.post("gpt", f"{CHAT}?private", prompt="private").json()
     list(gateway.stream(prompt="private").events())
-    assert (gateway.post(script={"status": 500}).status, gateway.post("private").status) == (500, 404)
+    assert (gateway.post(script={"status": 500}).status, gateway.post("private").status) == (
+        500,
+        404,
+    )
 
     page, both = gateway.metrics(), ("model", "key")
     own = 'chat a "b" c'
@@ -35,12 +38,21 @@ def test_metrics_and_log_lines_by_model_and_key(machine):
     assert page.values("gateway_first_token_seconds_count", *both)[own] == 2
     waited = page.values("gateway_queue_seconds_total", *both)[own]
     assert 0 < waited < page.values("gateway_first_token_seconds_sum", *both)[own]
-    checked = subprocess.run([require_tool("promtool"), "check", "metrics"], input=page.text, text=True, capture_output=True)
+    checked = subprocess.run(
+        [require_tool("promtool"), "check", "metrics"],
+        input=page.text,
+        text=True,
+        capture_output=True,
+    )
     assert checked.returncode == 0, checked
     manual = (ROOT / "docs/metrics.md").read_text()
-    assert [name for name in re.findall(r"# TYPE gpuherd_(\w+)", page.text) if name not in manual] == []
+    assert [
+        name for name in re.findall(r"# TYPE gpuherd_(\w+)", page.text) if name not in manual
+    ] == []
 
-    lines = wait_until(lambda: len(found := re.findall(r"(?m)^20.*", gateway.process.stderr)) == 4 and found)
+    lines = wait_until(
+        lambda: len(found := re.findall(r"(?m)^20.*", gateway.process.stderr)) == 4 and found
+    )
     assert re.fullmatch(
         r'\S+Z POST /v1/chat/completions status=200 key=a%20"b"%20c model=chat worker=\S+:\d+ '
         r"queue_ms=\d+ first_byte_ms=\d+ total_ms=\d+ prompt_tokens=7 completion_tokens=3",
@@ -71,7 +83,14 @@ def browse(machine, url):
     flags += ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
     flags += ["--host-resolver-rules=MAP *.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={machine.root}/chromium"]
-    result = machine.execute(require_tool("chromium"), *flags, "--virtual-time-budget=2000", "--dump-dom", url, timeout=90)
+    result = machine.execute(
+        require_tool("chromium"),
+        *flags,
+        "--virtual-time-budget=2000",
+        "--dump-dom",
+        url,
+        timeout=90,
+    )
     assert result.returncode == 0, result
     return result.stdout
 

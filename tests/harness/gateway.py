@@ -116,7 +116,9 @@ class Reply:
 
 def text_of(stream: list[Any]) -> str:
     choices = [each for event in stream if "choices" in event for each in event["choices"]]
-    return "".join(each.get("text") or each.get("delta", {}).get("content") or "" for each in choices)
+    return "".join(
+        each.get("text") or each.get("delta", {}).get("content") or "" for each in choices
+    )
 
 
 def words(count: int, space: str = " ") -> str:
@@ -145,7 +147,9 @@ class Gateway:
     def get(self, path: str, headers: Any = None) -> Reply:
         return self.send("GET", path, None, headers)
 
-    def post(self, model: str = "chat", path: str = CHAT, headers: Any = None, **body: Any) -> Reply:
+    def post(
+        self, model: str = "chat", path: str = CHAT, headers: Any = None, **body: Any
+    ) -> Reply:
         return self.send("POST", path, json.dumps({"model": model, **body}).encode(), headers)
 
     def stream(self, model: str = "chat", count: int = 5, **body: Any) -> Reply:

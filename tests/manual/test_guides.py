@@ -265,6 +265,37 @@ def test_model_servers(fleet):
     assert answer["reason"] == "it is its machine's only worker for coder, and idle"
 
 
+def test_serving_models(fleet):
+    machine, llama = fleet.add("gpu1", gpus=0), Llama()
+    machine.sim.add_gpus(1, **H100)
+    install_llama(machine, llama)
+    blanks = {"4600": free_port(), "4222": fleet.server.port}
+    # Other tests' servers have the same names.
+    env = {"GPUHERD_GATEWAY_LISTEN": blanks["4600"], "GPUHERD_GATEWAY_TRUST": "nobody"}
+    with Guide("docs/guides/serving-models.md") as guide:
+        shell = Shell(machine, blanks, env=env | identity(machine))
+        guide.shells[""] = [shell]
+        (machine.work / "models.ini").write_text(guide.next_file())
+        guide.follow("gateway.log")
+        wait_for_log(machine, "gateway.log", "serving")
+        guide.follow("head")
+        assert claims(machine) == [[10240]]
+        with (machine.work / "models.ini").open("a") as catalogue:
+            catalogue.write(guide.next_file())
+        guide.follow("/v1/models")
+        guide.follow("coder")
+        assert claims(machine) == [[81920]]
+        guide.follow("kill")
+        assert claims(machine) == [[]]
+
+        start_hub(guide, fleet, blanks)
+        guide.shells["hub"] = [Shell(fleet.desk, blanks, env=env)]
+        guide.follow("gateway.log")
+        wait_for_log(fleet.desk, "gateway.log", "serving")
+        guide.follow()
+        assert claims(machine) == [[10240]]
+
+
 def test_every_guide_is_followed_here_and_listed_in_the_readme():
     guides = [str(page.relative_to(ROOT)) for page in ROOT.glob("docs/guides/*.md")]
     assert guides

@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "net/exposition.h"
 #include "base/cleanup.h"
+#include "net/exposition.h"
 #include "unit.h"
 
 TEST(series_past_the_limit_are_merged_and_none_is_lost)

@@ -148,7 +148,11 @@ class Handler(BaseHTTPRequestHandler):
             elif number < first + count:
                 self.event(content=f"w{number}{script.get('space', ' ')}")
         self.event("length")
-        usage = {"prompt_tokens": 7 + first, "completion_tokens": count, "total_tokens": 7 + first + count}
+        usage = {
+            "prompt_tokens": 7 + first,
+            "completion_tokens": count,
+            "total_tokens": 7 + first + count,
+        }
         self.chunk(b"data: %s\n\n" % json.dumps({"choices": [], "usage": usage}).encode())
         self.chunk(b"data: [DONE]\n\n")
         self.chunk(b"")
