@@ -109,7 +109,7 @@ def test_every_command_has_a_man_page(machine: Machine, tree: Path) -> None:
         assert all(text in page for text in ["DESCRIPTION", "EXIT STATUS", *options]), command
         assert "DESCRIPTION 0 Success" not in page, f"no page of docs/ describes {command}"
         assert "](" not in page
-        assert f"gpuherd-{command}(1)" in overview
+        assert f"gpuherd-{command}(1)" in overview.replace("- ", "-")  # a line may end there
     assert man(tree, "with-gpu") == man(tree, "gpuherd-run")
 
 
