@@ -103,11 +103,28 @@ static void fail_as_too_late(struct exchange *exchange)
                                             : "none could be started");
 }
 
+/* A model that was renamed may have kept its old name as an alias. */
+static void follow_new_name(struct exchange *exchange)
+{
+    struct model *renamed = routes_find_model(&exchange->gateway->table, exchange->model->name);
+    if (!renamed || !client_may_use(exchange->client, renamed->name))
+        return;
+    exchange->model->waiting--;
+    exchange->model->references--;
+    exchange->model = renamed;
+    renamed->waiting++;
+    renamed->references++;
+}
+
 static void serve_waiting(struct exchange *exchange, int64_t now_us)
 {
     struct gateway *gateway = exchange->gateway;
+    if (!model_is_offered(exchange->model))
+        follow_new_name(exchange);
     struct model *model = exchange->model;
-    if (model->routes.count > 0 && send_if_possible(exchange))
+    bool is_late = exchange->record.waited_us + now_us - exchange->listed_us >
+                   gateway->queue_timeout_ms * 1000;
+    if (model->routes.count > 0 && !(is_late && exchange->refusals) && send_if_possible(exchange))
         return;
     const struct starter *failed = scaler_find_failure(model, exchange->failed_starts);
     if (failed)
@@ -118,7 +135,7 @@ static void serve_waiting(struct exchange *exchange, int64_t now_us)
     else if (!model_is_offered(model))
         exchange_fail(exchange, (struct refusal){503, "no_server", NULL, RETRY_AFTER_MS},
                       "%s has no server any more, and is in no catalogue", model->name);
-    else if (now_us - exchange->listed_us > gateway->queue_timeout_ms * 1000)
+    else if (is_late)
         fail_as_too_late(exchange);
     else
         scaler_consider(&gateway->scaler, model);
@@ -265,13 +282,21 @@ static bool is_event_stream(const struct http_progress *progress)
            !http_fields_get(progress->head, "content-encoding");
 }
 
+/* A server that has been told to stop may fail its open requests. */
+static bool is_leaving(const struct route *route)
+{
+    return !route->server || route->server->state == SERVER_STOPPING ||
+           (route->avoided_until_ms && clock_now_ms() < route->avoided_until_ms);
+}
+
 /* False if that has ended this attempt. */
 static bool take_head(struct exchange *exchange, const struct http_progress *progress)
 {
     static const char *const withheld[] = {"x-gpuherd-worker", NULL};
     exchange->route->refusals = 0;
     /* A server that is loading or leaving answers so. */
-    if (progress->status == 503 && exchange->model->routes.count > 1 &&
+    bool is_not_ready = progress->status == 503 && exchange->model->routes.count > 1;
+    if ((is_not_ready || (progress->status >= 500 && is_leaving(exchange->route))) &&
         exchange->losses + 1 < LOSS_LIMIT) {
         lose_server(exchange, HTTP_CALL_CUT);
         return false;
@@ -318,10 +343,15 @@ static struct bytes take_body(struct exchange *exchange, struct bytes body,
     struct buffer *held = &exchange->held;
     if (exchange->is_stream) {
         int64_t tokens = exchange->stream.tokens;
+        struct stream *stream = &exchange->stream;
+        stream->error_is_loss = is_leaving(exchange->route);
         if (body.size > 0)
-            stream_feed(&exchange->stream, body, held);
-        if (*state == HTTP_CALL_ENDED && stream_is_cut(&exchange->stream, held))
+            stream_feed(stream, body, held);
+        if (stream->is_lost || (*state == HTTP_CALL_ENDED && stream_is_cut(stream, held)))
             *state = HTTP_CALL_CUT;
+        stream->is_lost = false;
+        if (stream->has_error)
+            exchange->record.problem = "server_error";
         if (exchange->is_committed && exchange->stream.tokens > tokens)
             exchange->losses = exchange->refusals = 0;
         return buffer_bytes(held);

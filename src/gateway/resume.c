@@ -13,6 +13,13 @@ bool resume_knows_path(const char *path)
     return text_equal(path, CHAT_PATH) || text_equal(path, COMPLETION_PATH);
 }
 
+static bool asks_for_several(struct bytes body)
+{
+    return json_span_count(json_span_get(body, "n")) > 1 ||
+           json_span_count(json_span_get(body, "n_cmpl")) > 1 ||
+           json_span_count(json_span_get(body, "best_of")) > 1;
+}
+
 /* A grammar would start again from its beginning, and a tool call may lie half read in the text. */
 static const char *find_obstacle(struct bytes body)
 {
@@ -29,9 +36,7 @@ static const char *find_obstacle(struct bytes body)
         is_constrained |= json_span_is_set(json_span_get(body, constraints[i]));
     if (is_constrained)
         return "its output is constrained";
-    if (json_span_count(json_span_get(body, "n")) > 1 ||
-        json_span_count(json_span_get(body, "n_cmpl")) > 1 ||
-        json_span_count(json_span_get(body, "best_of")) > 1)
+    if (asks_for_several(body))
         return "it has several choices";
     return json_span_is_set(json_span_get(body, "echo")) ? "it echoes its prompt" : NULL;
 }
@@ -83,14 +88,14 @@ int resume_plan(const char *path, struct bytes body, const struct stream *stream
         buffer_add(out, body.data, body.size);
         return RESUME_WITH_REQUEST;
     }
+    if (stream->has_finished && !stream->has_several && !asks_for_several(body))
+        return RESUME_IS_COMPLETE;
     const char *obstacle = find_obstacle(body);
     obstacle = obstacle              ? obstacle
                : stream->has_several ? "it has several choices"
                                      : stream->obstacle;
     if (obstacle || !stream->has_begun)
         return error_say(err, ENOTSUP, "%s", obstacle ? obstacle : "its events are not OpenAI's");
-    if (stream->has_finished)
-        return RESUME_IS_COMPLETE;
 
     AUTO_BUFFER struct buffer quoted = {0};
     buffer_printf(&quoted, "\"%s\"", buffer_bytes(&stream->text).data);

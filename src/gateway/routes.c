@@ -10,7 +10,7 @@
 /* Servers close an idle connection after 5 s, and some keep a thread for it until then. */
 #define IDLE_CONNECTION_MS 2000
 
-/* For so long after its last worker, a model is unavailable and not unknown. */
+/* For so long after its last worker or agent, a model is unavailable and not unknown. */
 #define REMEMBERED_MS 600000
 
 /* Until the inventory that follows the notice. */
@@ -79,7 +79,7 @@ static void detach_route(struct route_table *table, struct route *route)
         if (!counts || counts[server->state] == 0)
             continue;
         counts[server->state]--;
-        model->worker_left_ms = server->user ? clock_now_ms() : model->worker_left_ms;
+        model->left_ms = server->user ? clock_now_ms() : model->left_ms;
         remove_ready(model, route);
     }
     route->origin.keeps_none = true;
@@ -121,11 +121,13 @@ static void attach_offer(struct route_table *table, struct node *node,
     }
 }
 
-static void detach_offer(struct route_table *table, const struct offered_model *offer)
+static void detach_offer(struct route_table *table, const struct offered_model *offer,
+                         bool is_local)
 {
     struct model *model = name_index_find(&table->models, offer->name);
     if (!model)
         return;
+    model->left_ms = is_local ? model->left_ms : clock_now_ms();
     size_t kept = 0;
     FOR_EACH(starter, model->starters)
         if (starter->offer != offer)
@@ -225,7 +227,7 @@ void routes_put(struct route_table *table, const char *name, struct inventory *i
         if (before.routes[i])
             detach_route(table, before.routes[i]);
     for (size_t i = 0; before.is_reachable && i < before.inventory->models.count; i++)
-        detach_offer(table, &before.inventory->models.items[i]);
+        detach_offer(table, &before.inventory->models.items[i], before.inventory->is_local);
 
     if (inventory) {
         bool is_new = !node;
@@ -260,7 +262,7 @@ static bool is_known(const struct model *model)
     for (enum server_state state = 0; state < SERVER_STATES; state++)
         workers += model->workers[state];
     return model_is_offered(model) || workers > 0 ||
-           (model->worker_left_ms && clock_now_ms() < model->worker_left_ms + REMEMBERED_MS);
+           (model->left_ms && clock_now_ms() < model->left_ms + REMEMBERED_MS);
 }
 
 static bool is_needed(const struct model *model)

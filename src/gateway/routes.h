@@ -37,7 +37,7 @@ struct model {
     LIST_OF(struct route *) routes;   /* that are ready, oldest first */
     LIST_OF(struct starter) starters; /* the nodes that have it in their catalogue */
     size_t replicas[SERVER_STATES], workers[SERVER_STATES];
-    int64_t worker_left_ms; /* when a worker of it was last seen, or 0 */
+    int64_t left_ms; /* when a worker of it, or another node's offer, was last seen; or 0 */
     int parallel;
     bool resumes;
     int64_t starts, failed_starts;
@@ -50,7 +50,7 @@ struct model {
     /* The scaler's. */
     bool is_asking;
     int overloaded_ticks;
-    int64_t ask_ms;
+    int64_t ask_ms, accepted_ms;
     char awaited_node[NODE_NAME_LIMIT + 1], awaited_replica[RECORD_ID_LIMIT + 1];
     char refusal[512]; /* why no replica is loading, or empty */
 };

@@ -7,6 +7,7 @@
 #define REPORT_MS 900
 #define REPORTED_FOR_MS 5000 /* after a node's last request; it then counts the time by itself */
 #define ASK_AGAIN_MS 500
+#define STUCK_MS 5000      /* longer than a replica takes to leave */
 #define AWAIT_MS 2000      /* for a replica that was accepted to show in its node's inventory */
 #define OVERLOADED_TICKS 2 /* so that a burst of short requests starts nothing */
 #define NODES_ASKED 8      /* in one errand */
@@ -79,6 +80,15 @@ static void add_nodes_to_ask(struct scaler *scaler, const struct model *model,
     }
 }
 
+/* A replica that stays queued is not waiting for one that leaves, so another node may do better. */
+static enum effort choose_effort(const struct model *model)
+{
+    if (model->replicas[SERVER_QUEUED] == 0)
+        return model->routes.count > 0 ? EFFORT_EVICT : EFFORT_QUEUE;
+    bool is_stuck = model->routes.count == 0 && clock_now_ms() > model->accepted_ms + STUCK_MS;
+    return is_stuck ? EFFORT_EVICT : EFFORT_FREE_ROOM;
+}
+
 void scaler_consider(struct scaler *scaler, struct model *model)
 {
     if (!is_wanted(model) || model->is_asking || is_awaited(scaler, model) ||
@@ -88,9 +98,7 @@ void scaler_consider(struct scaler *scaler, struct model *model)
     model->ask_ms = clock_now_ms() + ASK_AGAIN_MS;
     struct errand *errand = must_have(calloc(1, sizeof *errand));
     errand->model = pool_strdup(&errand->pool, model->name);
-    errand->effort = model->replicas[SERVER_QUEUED] > 0 ? EFFORT_FREE_ROOM
-                     : model->routes.count > 0          ? EFFORT_EVICT
-                                                        : EFFORT_QUEUE;
+    errand->effort = choose_effort(model);
     add_nodes_to_ask(scaler, model, errand);
     model->is_asking = errand->orders.count > 0;
     if (model->is_asking) {
@@ -114,7 +122,8 @@ void scaler_take_answer(struct scaler *scaler, const struct news *answer)
     if (reply->is_accepted && reply->replica) {
         snprintf(model->awaited_node, sizeof model->awaited_node, "%s", answer->node);
         snprintf(model->awaited_replica, sizeof model->awaited_replica, "%s", reply->replica);
-        model->ask_ms = clock_now_ms() + AWAIT_MS;
+        model->accepted_ms = clock_now_ms();
+        model->ask_ms = model->accepted_ms + AWAIT_MS;
     }
 }
 

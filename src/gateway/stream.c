@@ -11,11 +11,14 @@
 static void read_usage(struct bytes object, struct token_usage *usage)
 {
     struct bytes key = {0}, value = {0};
+    int64_t parts = 0; /* of the prompt, where its cached tokens are counted apart */
     for (struct json_walk walk = json_span_open(object, '{');
          json_span_next(&walk, &key, &value);) {
-        if (json_span_is(key, "prompt_tokens") || json_span_is(key, "input_tokens") ||
-            json_span_is(key, "prompt_n"))
+        if (json_span_is(key, "prompt_tokens"))
             usage->prompt = MAX(usage->prompt, json_span_count(value));
+        else if (json_span_is(key, "input_tokens") || json_span_is(key, "prompt_n") ||
+                 json_span_is(key, "cache_read_input_tokens") || json_span_is(key, "cache_n"))
+            usage->prompt = MAX(usage->prompt, parts += json_span_count(value));
         else if (json_span_is(key, "completion_tokens") || json_span_is(key, "output_tokens") ||
                  json_span_is(key, "predicted_n"))
             usage->completion = MAX(usage->completion, json_span_count(value));
@@ -110,8 +113,8 @@ static void read_data(struct stream *stream, struct bytes data)
             read_usage(json_span_get(value, "usage"), &usage);
         else if (json_span_is(key, "type"))
             read_type(stream, value);
-        else if (json_span_is(key, "error"))
-            stream->has_ended |= json_span_is_set(value);
+        else if (json_span_is(key, "error") && json_span_is_set(value))
+            stream->has_ended = stream->has_error = true;
     }
     if (usage.prompt > 0)
         stream->usage.prompt = usage.prompt - MIN(usage.prompt, stream->earlier_tokens);
@@ -180,6 +183,10 @@ static void take_event(struct stream *stream, struct bytes event, struct buffer 
 {
     struct bytes data = stream->is_torn ? (struct bytes){0} : data_of(stream, event);
     stream->is_torn = false;
+    stream->is_lost |=
+        stream->error_is_loss && data.data && json_span_is_set(json_span_get(data, "error"));
+    if (stream->is_lost)
+        return;
     if (data.data)
         read_data(stream, data);
     stream->has_output |= data.data && !stream->has_begun;
@@ -227,7 +234,9 @@ bool stream_is_cut(struct stream *stream, struct buffer *out)
 {
     struct bytes rest = buffer_bytes(&stream->partial), data = data_of(stream, rest);
     stream->has_ended |= bytes_equal(data, "[DONE]");
-    if (stream->has_begun && !stream->has_ended && (!stream->has_finished || stream->has_several))
+    bool is_empty = !stream->has_begun && !stream->has_output && !data.data;
+    if ((stream->has_begun || is_empty) && !stream->has_ended &&
+        (!stream->has_finished || stream->has_several))
         return true;
     buffer_add(out, rest.data, rest.size);
     return false;

@@ -18,15 +18,17 @@ void token_usage_find(struct bytes body, struct token_usage *usage);
 
 /* Start from a zeroed one. */
 struct stream {
-    bool keeps_text; /* set by the caller, for a resume */
+    bool keeps_text;    /* set by the caller, for a resume */
+    bool error_is_loss; /* the same: its server is leaving, so its error event is left out */
 
     struct token_usage usage;
-    bool has_begun;    /* it is of a kind whose end can be told */
-    bool has_finished; /* its choice has a finish_reason */
-    bool has_several;  /* choices */
-    bool has_ended;    /* with its last event, or with the server's own error */
-    bool has_output;   /* beyond the role */
-    bool is_torn;      /* an event too long to hold has been passed on in part */
+    bool has_begun;          /* it is of a kind whose end can be told */
+    bool has_finished;       /* its choice has a finish_reason */
+    bool has_several;        /* choices */
+    bool has_ended;          /* with its last event, or with the server's own error */
+    bool has_error, is_lost; /* such an error was passed on; or it was left out */
+    bool has_output;         /* beyond the role */
+    bool is_torn;            /* an event too long to hold has been passed on in part */
     struct buffer partial;
 
     /* Of one that keeps its text. */

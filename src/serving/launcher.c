@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
@@ -17,6 +18,7 @@
 #include "workers/model.h"
 
 #define CATALOGUE_POLL_MS 200
+#define EMPTY_CATALOGUE_SECS 10
 #define ABSENT_CATALOGUE_POLL_MS 1000
 #define STOP_TIMEOUT_MS 5000
 
@@ -54,6 +56,14 @@ static const char *catalogue_path(const struct launcher *launcher, struct pool *
     return named ? named : catalogue_default_path(pool);
 }
 
+/* As by `generate > models.ini`. */
+static bool is_being_written(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && file.st_size == 0 &&
+           llabs(time(NULL) - file.st_mtime) < EMPTY_CATALOGUE_SECS;
+}
+
 static void reload_if_changed(struct launcher *launcher)
 {
     AUTO_POOL struct pool pool = {0};
@@ -61,7 +71,7 @@ static void reload_if_changed(struct launcher *launcher)
     if (clock_now_ms() < launcher->catalogue_due_ms || launcher->is_stopping)
         return;
     const char *path = catalogue_path(launcher, &pool);
-    bool has_changed = file_watch_has_changed(&launcher->watch, path);
+    bool has_changed = !is_being_written(path) && file_watch_has_changed(&launcher->watch, path);
     if (has_changed && replica_set_load(&launcher->set, path, &err) < 0)
         log_warn("keeping the catalogue as it was: %s", err.text);
     else if (has_changed)

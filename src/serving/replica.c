@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
@@ -232,6 +233,10 @@ static void become_ready(struct replica *replica)
 int64_t replica_update(struct replica *replica)
 {
     guardian_update(&replica->guardian);
+    if (replica->guardian.was_killed && replica->process_group > 1) { /* so it has ended nothing */
+        killpg(replica->process_group, SIGKILL);
+        replica->process_group = 0;
+    }
     read_output(replica);
     int64_t due_ms = NO_DEADLINE, now_ms = clock_now_ms();
     if (replica->state != SERVER_STOPPING) {
@@ -265,10 +270,24 @@ static bool is_own(const struct replica *replica, const struct record *record)
 void replica_find_claim(struct replica *replica, const struct records *records)
 {
     FOR_EACH(claim, records->claims)
-        if (!replica->claim_id && is_own(replica, claim))
+        if (!replica->claim_id && is_own(replica, claim)) {
             replica->claim_id = pool_strdup(&replica->pool, claim->id);
+            replica->process_group = claim->pid;
+        }
     if (replica->claim_id && replica->state == SERVER_QUEUED)
         enter(replica, SERVER_LOADING);
+}
+
+/* A gateway that is cut off from NATS still sends requests. One connection may be a health check.
+ */
+static void notice_unreported_use(struct replica *replica)
+{
+    bool had_clients = replica->has_clients;
+    replica->has_clients = replica->state == SERVER_READY && !replica->probe.probe.is_open &&
+                           clock_now_ms() > replica->reported_ms + BUSY_MS &&
+                           sockets_has_clients(replica->port);
+    if (had_clients && replica->has_clients)
+        replica->used_ms = clock_now_ms();
 }
 
 void replica_observe(struct replica *replica, const struct observation *seen)
@@ -279,6 +298,7 @@ void replica_observe(struct replica *replica, const struct observation *seen)
         if (claim && replica->state == SERVER_READY && seen->began_ms >= replica->state_ms)
             replica->peak_bytes =
                 MAX(replica->peak_bytes, gpu_usage_of_claim(&view->gpu, claim).known_bytes);
+    notice_unreported_use(replica);
     replica->is_working = false;
     FOR_EACH(worker, seen->workers)
         if (worker->port == replica->port || (claim && text_equal(worker->claim_id, claim->id)))

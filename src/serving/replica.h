@@ -55,10 +55,11 @@ struct replica {
     int gpus;
     int64_t claim_bytes, start_timeout_ms;
     struct guardian guardian;
+    pid_t process_group; /* or 0 while that is not known */
     int output_fd;
     struct buffer output; /* its end */
     struct http_get probe;
-    bool asks_names, is_working;
+    bool asks_names, is_working, has_clients;
     int health_status;
     int64_t probed_ms, alive_ms, wrong_since_ms;
 };

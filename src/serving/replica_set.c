@@ -41,11 +41,26 @@ static bool is_current(const struct replica *replica, const struct launched_mode
            text_equal(replica->model, model->entry->name);
 }
 
+static bool is_outdated(const struct replica *replica, const struct launched_model *model)
+{
+    return replica->state == SERVER_READY && text_equal(replica->model, model->entry->name) &&
+           !is_current(replica, model);
+}
+
 int replica_set_count(const struct replica_set *set, const struct launched_model *model)
 {
     int count = 0;
     FOR_EACH_REPLICA(replica, set)
     count += is_current(replica, model);
+    return count;
+}
+
+/* Whichever command they run. */
+static int count_ready(const struct replica_set *set, const struct launched_model *model)
+{
+    int count = 0;
+    FOR_EACH_REPLICA(replica, set)
+    count += replica->state == SERVER_READY && text_equal(replica->model, model->entry->name);
     return count;
 }
 
@@ -92,7 +107,8 @@ int replica_set_load(struct replica_set *set, const char *path, struct error *er
             *model = *before;
         else if (before)
             *model = (struct launched_model){NULL, before->starts, before->failed_starts,
-                                             .wanted_until_ms = before->wanted_until_ms};
+                                             .wanted_until_ms = before->wanted_until_ms,
+                                             .to_renew = count_ready(set, before)};
         model->entry = &entries.items[i];
     }
     pool_clear(result == 0 ? &set->catalogue_pool : &loaded.catalogue_pool);
@@ -168,12 +184,12 @@ static string_list list_evictable(const struct replica_set *set, const struct la
 }
 
 /* Gives whether there will be room once the replicas that are stopping have gone. */
-static bool make_room(struct replica_set *set, const struct launched_model *model)
+static bool make_room_among(struct replica_set *set, const struct launched_model *model,
+                            string_list candidates, const char *why)
 {
     AUTO_POOL struct pool pool = {0};
     struct place_request request = request_for(set, model);
-    struct room_query query = {.request = &request,
-                               .candidates = list_evictable(set, model, &pool)};
+    struct room_query query = {.request = &request, .candidates = candidates};
     FOR_EACH_REPLICA(replica, set)
     if (replica->state == SERVER_STOPPING && replica->claim_id)
         strings_add(&pool, &query.leaving, replica->claim_id);
@@ -182,8 +198,15 @@ static bool make_room(struct replica_set *set, const struct launched_model *mode
     bool will_fit = room_find(set->observer, &query, &pool, &to_end);
     FOR_EACH_REPLICA(replica, set)
     if (replica->claim_id && strings_contain(&to_end, replica->claim_id))
-        replica_drain(replica, pool_printf(&pool, "%s needs its room", model->entry->name));
+        replica_drain(replica, why);
     return will_fit;
+}
+
+static bool make_room(struct replica_set *set, const struct launched_model *model)
+{
+    AUTO_POOL struct pool pool = {0};
+    return make_room_among(set, model, list_evictable(set, model, &pool),
+                           pool_printf(&pool, "%s needs its room", model->entry->name));
 }
 
 /* Starting. */
@@ -366,7 +389,8 @@ static const char *reason_to_stop(const struct replica_set *set, const struct re
     const struct catalogue_entry *entry = model->entry;
     int count = replica_set_count(set, model);
     if (!is_current(replica, model))
-        return replica->state != SERVER_READY || find_in_state(set, model, SERVER_READY)
+        return replica->state != SERVER_READY ||
+                       count_ready(set, model) > MAX(1, MIN(model->to_renew, entry->max_replicas))
                    ? "the catalogue has changed"
                    : NULL;
     if (count > entry->max_replicas)
@@ -382,11 +406,18 @@ static const char *reason_to_stop(const struct replica_set *set, const struct re
 static void renew(struct replica_set *set, struct launched_model *model, struct replica *old,
                   struct pool *pool)
 {
-    if (!start(set, model, EFFORT_FREE_ROOM, pool).is_accepted &&
-        clock_now_ms() >= model->not_before_ms) {
+    struct order_reply reply = start(set, model, EFFORT_FREE_ROOM, pool);
+    if (reply.is_accepted || find_obstacle(set, model))
+        return;
+    string_list outdated = {0};
+    FOR_EACH_REPLICA(replica, set)
+    if (is_outdated(replica, model) && replica->claim_id)
+        strings_add(pool, &outdated, replica->claim_id);
+    if (make_room_among(set, model, outdated, "the catalogue has changed"))
         model->replacement_used_ms = old->used_ms;
-        replica_drain(old, "the catalogue has changed");
-    }
+    else if (!model->has_warned_of_renewal)
+        log_warn("%s keeps its old command, since %s", model->entry->name, reply.reason);
+    model->has_warned_of_renewal = true;
 }
 
 static void start_what_is_missing(struct replica_set *set, struct launched_model *model)
@@ -397,8 +428,7 @@ static void start_what_is_missing(struct replica_set *set, struct launched_model
         model->replacement_used_ms = 0;
     struct replica *old = NULL;
     FOR_EACH_REPLICA(replica, set)
-    if (replica->state == SERVER_READY && text_equal(replica->model, model->entry->name) &&
-        !is_current(replica, model))
+    if (is_outdated(replica, model))
         old = replica;
     bool is_short = replica_set_count(set, model) < model->entry->min_replicas;
     bool is_queued = find_in_state(set, model, SERVER_QUEUED) != NULL;

@@ -16,6 +16,8 @@ struct launched_model {
         replacement_used_ms; /* a lost replica is to be replaced, and was last used then; or 0 */
     int64_t next_try_ms;     /* of what it starts, or makes room for, by itself */
     int64_t learnt_bytes;    /* for memory = auto, or WHOLE_GPU */
+    int to_renew;            /* how many were ready when its command changed */
+    bool has_warned_of_renewal;
     bool fits;
 };
 

@@ -175,3 +175,29 @@ def test_the_stored_files_and_messages_are_still_read(fleet):
     assert keyed.models() == ["chat", "gpt-4o"]
     assert client.request("gpuherd.serve.a", (stored / "order.json").read_bytes())["accepted"]
     node.agent.wait_for_output("starting chat")
+
+
+def test_a_model_that_is_queued_on_a_busy_node_gets_room_on_another(fleet):
+    gateway, nodes = start(fleet, "ab", models="xyz")
+    held = {}
+    for model in "xy":
+        name = gateway.post(model).worker[0]
+        held[name] = gateway.post(model, script={"gate": "go"})
+    reply = gateway.post("z")
+    gateway.wait_for("queued", 1, "z")
+    other = wait_until(
+        lambda: (
+            [node for node in nodes if not node.status()["waiting"]][:1]
+            * any(node.status()["waiting"] for node in nodes)
+        )
+    )[0]
+    (other.work / "go").touch()
+    assert reply.json()["tag"] == "z"
+
+
+def test_a_model_whose_agent_has_left_is_unavailable_and_not_unknown(fleet):
+    gateway, (node,) = start(fleet, "a")
+    assert gateway.post().status == 200
+    node.agent.signal(signal.SIGTERM)
+    wait_until(lambda: gateway.metrics().value("gateway_nodes") == 0)
+    assert gateway.post().error()[:2] == (503, "no_server")

@@ -183,3 +183,20 @@ def test_a_borrower_is_out_of_the_table_when_it_is_signalled(machine):
             done.set()
         for asker in askers:
             asker.result()
+
+
+def test_the_error_of_a_server_that_has_yielded_is_a_loss(machine):
+    machine.sim.add_gpus(2)
+    gateway = serve(machine, entry(machine, flags="--fail-at-sigterm", borrow=True, resume=True))
+    stream = gateway.stream(script={"gate": "go", "gate_at": 2}).events()
+    begun = [next(stream) for _ in range(3)]
+    plain = gateway.post(script={"gate": "go"})
+    wait_for_events(machine, "request", 2)
+    machine.spawn("run", "--gpu", 0, "sh", "-c", "touch go; exec sleep infinity")
+    assert text_of([*begun, *stream]) == words(5)
+    assert plain.status == 200
+
+
+def test_a_stream_that_ends_before_its_first_event_is_asked_for_again(machine):
+    gateway = serve(machine, entry(machine, gpus=0))
+    assert text_of(list(gateway.stream(script={"empty": True}).events())) == words(5)

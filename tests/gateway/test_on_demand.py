@@ -4,11 +4,21 @@ import os
 import signal
 import socket
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
 from harness import BOB, is_alive, require_root, wait_until
-from harness.gateway import Gateway, entry, events, serve, wait_for_events, write_catalogue
+from harness.gateway import (
+    Gateway,
+    entry,
+    events,
+    serve,
+    server_words,
+    wait_for_events,
+    write_catalogue,
+)
 
 
 def claims(machine):
@@ -271,3 +281,53 @@ def test_another_user_who_takes_a_loading_replicas_port_gets_no_prompt(machine):
     machine.start(*command.split(), uid=BOB, stdin=subprocess.DEVNULL)
     assert "another user has taken its port" in reply.error()[2]
     assert events(machine, "request") == []
+
+
+def test_changed_replicas_are_replaced_one_at_a_time(machine):
+    machine.sim.add_gpus(2)
+    gateway = serve(machine, entry(machine, min_replicas=2))
+    gateway.wait_for("ready", 2)
+    held = [gateway.post(script={"gate": "go"}) for _ in range(2)]
+    wait_for_events(machine, "request", 2)
+    write_catalogue(machine, entry(machine, flags="--name chat", min_replicas=2))
+    gateway.wait_for("stopping", 1)
+    time.sleep(1.5)  # longer than the launcher's pause between two tries
+    assert (gateway.count("ready"), gateway.post().status) == (1, 200)
+    (machine.work / "go").touch()
+    assert [reply.status for reply in held] == [200, 200]
+    wait_for_events(machine, "start", 4)
+
+
+def test_a_command_that_can_never_fit_leaves_the_old_one_serving(machine):
+    machine.sim.add_gpus(2)
+    gateway = serve(machine, entry(machine, memory="6G"))
+    pid = gateway.post().json()["pid"]
+    write_catalogue(machine, entry(machine, memory="600G"))
+    gateway.process.wait_for_output("keeps its old command")
+    assert gateway.post().json()["pid"] == pid
+
+
+def test_a_waiting_request_follows_its_model_to_a_new_name(machine):
+    gateway = serve(machine, entry(machine, gpus=0, flags="--load never"))
+    reply = gateway.post()
+    gateway.wait_for_queue(1)
+    write_catalogue(machine, entry(machine, "talk", gpus=0, aliases="chat"))
+    assert reply.json()["tag"] == "talk"
+
+
+def test_a_catalogue_that_is_empty_for_a_moment_stops_nothing(machine):
+    gateway = serve(machine, entry(machine, gpus=0))
+    pid = gateway.post().json()["pid"]
+    write_catalogue(machine)
+    time.sleep(0.8)
+    assert gateway.post().json()["pid"] == pid
+
+
+def test_a_killed_guardian_leaves_no_child_of_a_shell_behind(machine):
+    machine.sim.add_gpus(1)
+    server = f"gpu-load {' '.join(server_words(machine))} --port {{port}}"
+    gateway = serve(machine, f"[chat]\ncommand = sh -c '{server}; true'\n")
+    pid = gateway.post().json()["pid"]
+    shell = machine.status()["gpus"][0]["claims"][0]["pid"]
+    os.kill(int(Path(f"/proc/{shell}/stat").read_text().rpartition(")")[2].split()[1]), 9)
+    wait_until(lambda: not is_alive(pid), "the server's end")

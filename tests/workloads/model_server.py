@@ -41,6 +41,10 @@ def is_first(mark):
     return True
 
 
+class ShutdownError(Exception):
+    pass
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -68,6 +72,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def wait_for(self, path):
         while not os.path.exists(path):
+            if options.fail_at_sigterm and signalled:
+                raise ShutdownError
             if select.select([self.connection], [], [], 0.005)[0]:
                 raise ConnectionError
 
@@ -95,6 +101,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.stream(request, script)
             else:
                 self.describe(request, script, body)
+        except ShutdownError:
+            if request.get("stream"):
+                self.chunk(b'data: {"error": {"message": "shutting down"}}\n\n')
+                self.chunk(b"")
+            else:
+                self.answer(500, {})
         except OSError:
             note("cancelled")
             self.close_connection = True
@@ -129,6 +141,9 @@ class Handler(BaseHTTPRequestHandler):
             given = request["messages"][-1]["content"]
         first, count = given.count("w"), request.get("max_tokens", 5)
         self.begin()
+        if script.get("empty") and is_first("empty"):
+            self.chunk(b"")
+            return
         self.event(role="assistant")
         while script.get("flood"):
             self.event(content="x" * 60_000)
@@ -169,7 +184,9 @@ class Server(socketserver.ThreadingTCPServer):
 
 def on_sigterm(*_):
     note("sigterm")
-    if not options.linger:
+    time.sleep(0.05 * options.fail_at_sigterm)
+    signalled.append(True)
+    if not options.linger and not options.fail_at_sigterm:
         os._exit(0)
 
 
@@ -182,8 +199,10 @@ parser.add_argument("--tag", default="")
 parser.add_argument("--load", help="it is loading until this file exists")
 parser.add_argument("--status", type=int)
 parser.add_argument("--linger", action="store_true")
+parser.add_argument("--fail-at-sigterm", action="store_true", help="its waiting requests")
 parser.add_argument("--log", default="servers.log")
 options = parser.parse_args()
+signalled = []
 working = threading.Event()
 working.set()
 signal.signal(signal.SIGUSR1, lambda *_: working.clear())
