@@ -16,6 +16,7 @@
 #include "gpu/visible.h"
 #include "ledger/ledger.h"
 #include "ledger/nesting.h"
+#include "limits/limits.h"
 #include "sys/program.h"
 
 /* If the driver takes longer to answer, the borrower assumes that the GPUs are needed. */
@@ -74,6 +75,23 @@ static int choose_gpus(struct borrow_setup *setup, const gpu_list *gpus, gpu_ref
     return 0;
 }
 
+/* Limits spare a borrower only because it gives way. */
+static int apply_limits(struct borrow_setup *setup, gpu_list *gpus, struct error *err)
+{
+    AUTO_LIMITS struct limits limits = {0};
+    struct user_limits own;
+    int result = limits_open_own(&limits, &own, err);
+    if (result < 0)
+        return result;
+    limits_close_gpus(&limits, setup->pool, gpus);
+    const struct limit *limit =
+        &own.of[own.of[LIMIT_MAX_GPUS].binds ? LIMIT_MAX_GPUS : LIMIT_MAX_TIME];
+    if (limit->binds && !setup->borrower->monitor.claim.yields)
+        return error_say(err, OVER_LIMIT,
+                         "--yield-to must include claims, since you have a limit: %s", limit->text);
+    return 0;
+}
+
 static int find_gpus(struct borrow_setup *setup, struct error *err)
 {
     struct yield_monitor *monitor = &setup->borrower->monitor;
@@ -82,6 +100,8 @@ static int find_gpus(struct borrow_setup *setup, struct error *err)
     int result = gpu_open_supervised(setup->settings->driver_timeout_ms, &monitor->driver, err);
     if (result == 0)
         result = gpu_read(monitor->driver, 0, setup->pool, &gpus, err);
+    if (result == 0 && gpus.count > 0)
+        result = apply_limits(setup, &gpus, err);
     if (result == 0 || result == -ENODEV)
         result = choose_gpus(setup, &gpus, &chosen, err);
     if (result < 0)

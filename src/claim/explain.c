@@ -132,6 +132,12 @@ const char *selection_shortfall(struct pool *pool, const struct selection *selec
 {
     const char *needs =
         pool_printf(pool, "needs %zu GPU%s", selection->needed, text_plural(selection->needed));
+    if (selection->exceeds_limit)
+        return pool_printf(pool, "%s, which is above your limit: %s", needs,
+                           selection->max_gpus_text);
+    if (selection->waits_for_own && selection->outcome == OUTCOME_NOT_NOW)
+        return pool_printf(pool, "%s, and your other jobs leave too little of your limit: %s",
+                           needs, selection->max_gpus_text);
     if (selection->outcome == OUTCOME_NEVER && selection->possible == selection->assessments.count)
         return pool_printf(pool, "%s and can never fit: this machine has %zu", needs,
                            selection->possible);
@@ -162,6 +168,9 @@ string_list selection_reasons(struct pool *pool, const struct request *request,
         const char *reason;
         gpu_refs gpus;
     };
+    if (selection->exceeds_limit ||
+        (selection->waits_for_own && selection->outcome == OUTCOME_NOT_NOW))
+        return (string_list){0};
     LIST_OF(struct group) groups = {0};
     FOR_EACH(assessment, selection->assessments) {
         const char *reason = selection_reason(pool, request, assessment);
@@ -206,6 +215,8 @@ json_t *selection_json(const struct request *request, const struct selection *se
     json_object_set_new(document, "variable", json_text(strsep(&list, "=")));
     json_object_set_new(document, "visible_devices", json_text(list));
     json_object_set_new(document, "gpus", gpus);
+    bool is_limited = selection->outcome != OUTCOME_GRANTED && selection->waits_for_own;
+    json_object_set_new(document, "limit", json_text(is_limited ? selection->max_gpus_text : NULL));
     return document;
 }
 
@@ -244,6 +255,8 @@ static const char *describe_gpus(struct pool *pool, const struct place_decision 
     if (selection->assessments.count == 0)
         return "this machine has no GPU";
     string_list reasons = selection_reasons(pool, &decision->request, selection);
+    if (reasons.count == 0)
+        return pool_printf(pool, "a new one %s", selection_shortfall(pool, selection));
     return pool_printf(pool, "a new one %s (%s)", selection_shortfall(pool, selection),
                        strings_join(pool, &reasons, "; "));
 }

@@ -10,6 +10,7 @@
 #include "ledger/ledger.h"
 #include "ledger/nesting.h"
 #include "ledger/wakeup.h"
+#include "limits/limits.h"
 #include "node/attribute.h"
 #include "sched/lineage.h"
 #include "sched/place.h"
@@ -102,11 +103,9 @@ static int write_lease(struct pool *pool, struct ledger_lock *lock, struct recor
 }
 
 static int decide(struct pool *pool, const struct place_input *machine, struct ledger_lock *lock,
-                  const struct place_request *request, const char *id, struct placement *out,
-                  struct error *err)
+                  const struct place_request *request, struct record asker,
+                  const struct limit *max_reserve, struct placement *out, struct error *err)
 {
-    struct record asker = {
-        .kind = RECORD_WAITER, .id = id, .uid = geteuid(), .since_us = clock_now_us()};
     asker.ancestors = nesting_inherited(pool, &machine->records->claims, true);
     lineage_link(&machine->records->claims, &asker);
     struct place_decision decision = place_decide(pool, machine, request, &asker);
@@ -114,13 +113,16 @@ static int decide(struct pool *pool, const struct place_input *machine, struct l
     *out = (struct placement){.action = decision.action,
                               .borrow_only = decision.action == PLACE_SPAWN && machine->borrow_only,
                               .is_hopeless = decision.selection.outcome == OUTCOME_NEVER,
+                              .exceeds_limit = decision.selection.exceeds_limit,
                               .requests = decision.least_requests};
     if (decision.worker)
         name_worker(pool, decision.worker, out);
     FOR_EACH(gpu, decision.selection.picked)
         name_gpu(pool, *gpu, out);
-    int result = 0;
-    if (decision.action != PLACE_WAIT && lock->held)
+    int result = decision.action == PLACE_SPAWN
+                     ? limit_check_duration(max_reserve, "--hold", request->lease_ms, err)
+                     : 0;
+    if (result == 0 && decision.action != PLACE_WAIT && lock->held)
         result = write_lease(pool, lock, asker, request, out, err);
     ledger_unlock(lock);
     out->reason = placement_reason(pool, request, &decision); /* which looks up users' names */
@@ -163,6 +165,16 @@ static worker_list recheck_workers(struct pool *pool, const worker_list *workers
     return running;
 }
 
+struct record lease_asker(const char *id, const struct user_limits *own)
+{
+    const struct limit *max_gpus = &own->of[LIMIT_MAX_GPUS];
+    return (struct record){.kind = RECORD_WAITER,
+                           .id = id,
+                           .uid = geteuid(),
+                           .since_us = clock_now_us(),
+                           .max_gpus = {max_gpus->value, max_gpus->binds}};
+}
+
 int lease_grant(const struct lease_grantor *grantor, const struct place_request *request,
                 const char *id, struct pool *pool, struct placement *out, struct error *err)
 {
@@ -170,7 +182,12 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
         return error_say(err, EINVAL, "'%.80s' cannot name a lease", id);
     gpu_list gpus = {0};
     AUTO_UNLOCK struct ledger_lock lock = {0};
-    int result = read_gpus(grantor->driver, request, pool, &gpus, err);
+    AUTO_LIMITS struct limits limits = {0};
+    struct user_limits own;
+    int result = limits_open_own(&limits, &own, err);
+    if (result == 0)
+        result = read_gpus(grantor->driver, request, pool, &gpus, err);
+    limits_close_gpus(&limits, pool, &gpus);
     worker_list running = recheck_workers(pool, grantor->workers, request);
     struct slurm_jobs slurm_jobs = slurm_jobs_read(pool);
     if (result == 0)
@@ -185,6 +202,7 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
                                   .workers = &running,
                                   .asker_is_remote = grantor->asker_is_remote,
                                   .borrow_only = grantor->borrow_only,
+                                  .max_gpus_text = own.of[LIMIT_MAX_GPUS].text,
                                   .spared_claims = grantor->spared_claims};
     slurm_jobs = slurm_jobs_with_holds(pool, slurm_jobs, &lock.records.holds);
     if (slurm_jobs.ids.count > 0 && !slurm_jobs.has_caller)
@@ -198,7 +216,8 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
     /* Writing under this name would replace a job's claim. */
     if (record_find(&lock.records.claims, id))
         return error_say(err, EEXIST, "'%.80s' already names a claim", id);
-    return decide(pool, &machine, &lock, request, id, out, err);
+    struct record asker = lease_asker(id, &own);
+    return decide(pool, &machine, &lock, request, asker, &own.of[LIMIT_MAX_RESERVE], out, err);
 }
 
 int lease_grant_observed(struct observer *observer, struct lease_grantor grantor,

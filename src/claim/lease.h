@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "gpu/gpu.h"
 #include "node/observer.h"
+#include "types/limit.h"
 #include "types/placement.h"
 #include "types/record.h"
 
@@ -27,6 +28,9 @@ int lease_grant(const struct lease_grantor *grantor, const struct place_request 
 int lease_grant_observed(struct observer *observer, struct lease_grantor grantor,
                          const struct place_request *request, const char *id, struct pool *pool,
                          struct placement *out, struct error *err);
+
+/* The caller, as a waiter that has just come. */
+struct record lease_asker(const char *id, const struct user_limits *own);
 
 /* Ends a lease, and gives whether it still stood. Nothing but a lease is touched. */
 int lease_release(const char *id, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "claim/own_limits.h"
 #include "claim/resolve.h"
 #include "gpu/visible.h"
 #include "ledger/wakeup.h"
@@ -24,6 +25,14 @@ void requester_warn(const struct requester *requester, const char *text)
 {
     if (requester->listener.on_warning)
         requester->listener.on_warning(requester->listener.owner, text);
+}
+
+const char *requester_time_limit_name(struct requester *requester)
+{
+    int64_t ms = requester->spec->time_limit_ms;
+    if (!ms && requester->waiter_record.time_limit_ms)
+        return requester->own_limits.of[LIMIT_MAX_TIME].text;
+    return pool_printf(&requester->pool, "--time of %s", duration_text(ms).text);
 }
 
 /* Called each second while the driver has not answered. */
@@ -159,6 +168,7 @@ void requester_close(struct requester *requester)
     pool_clear(&requester->ledger_pool);
     pool_clear(&requester->gpu_pool);
     pool_clear(&requester->slurm_pool);
+    limits_close(&requester->limits);
     pool_clear(&requester->pool);
     requester->spec = NULL;
 }
@@ -191,6 +201,7 @@ static int read_ledger(struct requester *requester, struct ledger_lock *lock, st
 
 static int decide(struct requester *requester, struct error *err)
 {
+    limits_close_gpus(&requester->limits, &requester->ledger_pool, &requester->gpus);
     int result = resolve_request(requester, err);
     if (result < 0)
         return result;
@@ -226,6 +237,8 @@ static bool needs_all_gpus(const struct requester *requester, int result)
     const struct selection *selection = &requester->step.selection;
     if (requester->knows_all_gpus)
         return false;
+    if (requester->waiter_record.max_gpus.known) /* a share is a fraction of its GPU's memory */
+        return true;
     FOR_EACH(gpu, selection->picked)
         if (gpu_is_slice(*gpu) || (*gpu)->depth != GPU_DEPTH_FULL)
             return true;
@@ -234,7 +247,9 @@ static bool needs_all_gpus(const struct requester *requester, int result)
 
 int requester_decide(struct requester *requester, struct error *err)
 {
-    int result = read_ledger(requester, NULL, err);
+    int result = own_limits_refresh(requester, err);
+    if (result == 0)
+        result = read_ledger(requester, NULL, err);
     if (result == 0 && requester->waiter_fd < 0 && starts_reading_use(requester))
         result = read_gpus(requester, 0, GPU_DEPTH_FULL, err);
     return result < 0 ? result : decide(requester, err);
@@ -255,6 +270,7 @@ static int write_claim(struct requester *requester, struct ledger_lock *lock, st
     requester->claimed = true;
     requester->renewed = record.renews != NULL;
     requester->claimed_ms = record.since_us / 1000;
+    requester->claimed_until_us = record.expires_us;
     requester->request.demand = record.demand;
 
     struct error ignored; /* with its process, the record ends anyway */
@@ -320,8 +336,11 @@ static int take_step(struct requester *requester, bool expects_write, bool *lock
         ledger_unlock(&lock);
         waiter_wake(&requester->waiter, WAKE_GPUS, clock_now_us());
         result = requester_read_gpus(requester, err);
-    } else if (result < 0 || step->action == WAITER_SLEEP || step->action == WAITER_FINISH) {
+    } else if (result < 0 || step->action == WAITER_FINISH) {
         return result;
+    } else if (step->action == WAITER_SLEEP) {
+        ledger_unlock(&lock);
+        return own_limits_watch_reservations(requester);
     } else if (step->action == WAITER_READ_GPUS) {
         ledger_unlock(&lock);
         *locks = expects_write || step->selection.picked.count > 0;
@@ -341,8 +360,11 @@ static int take_step(struct requester *requester, bool expects_write, bool *lock
 int requester_advance(struct requester *requester, bool expects_write, struct error *err)
 {
     bool locks = expects_write && requester->waiter_fd < 0;
+    int result = own_limits_refresh(requester, err);
+    if (result < 0)
+        return result;
     for (int enqueues = 0; enqueues < 2 * MOST_ENQUEUES;) {
-        int result = take_step(requester, expects_write, &locks, err);
+        result = take_step(requester, expects_write, &locks, err);
         if (result <= 0)
             return result;
         enqueues += requester->step.action == WAITER_ENQUEUE;

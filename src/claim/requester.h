@@ -1,6 +1,7 @@
 /* One request on its way to a claim: what it reads, and what it writes. */
 #pragma once
 
+#include "claim/idle_reservations.h"
 #include "gpu/gpu.h"
 #include "ledger/ledger.h"
 #include "sched/waiter.h"
@@ -75,9 +76,9 @@ struct requester {
     int waiter_fd, wakeup_fd;    /* open while it waits */
     struct waiter waiter;
     bool claimed, renewed;
-    int64_t claimed_ms;
-    struct error trouble; /* why its latest attempt in the queue failed, or empty */
-    int64_t waited_ms;    /* 0 unless it has been in the queue */
+    int64_t claimed_ms, claimed_until_us; /* the second is 0 unless it expires */
+    struct error trouble;                 /* why its latest attempt in the queue failed, or empty */
+    int64_t waited_ms;                    /* 0 unless it has been in the queue */
 
     /* The last reading of the GPUs. */
     struct gpu_driver *driver;
@@ -87,6 +88,11 @@ struct requester {
     struct pool gpu_pool;
     gpu_list gpus;
     struct estimate estimate; /* from the spec's sizer */
+
+    struct limits limits;
+    struct user_limits own_limits;
+    bool knows_own_limits, exceeds_limit;
+    struct idle_watch idle_watch;
 
     struct pool slurm_pool;
     struct slurm_jobs slurm_jobs;
@@ -112,6 +118,9 @@ int requester_read_gpus(struct requester *requester, struct error *err);
 /* Leaves the queue and the driver. A claim stays for as long as the process. */
 void requester_close(struct requester *requester);
 void requester_leave_queue(struct requester *requester);
+
+/* What ends its job: "--time of 2h", or the limit that stands in for it. */
+const char *requester_time_limit_name(struct requester *requester);
 
 void requester_warn(const struct requester *requester, const char *text);
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "claim/lease.h"
+#include "claim/own_limits.h"
 #include "gpu/visible.h"
 #include "ledger/nesting.h"
 #include "sched/lineage.h"
@@ -31,6 +32,12 @@ static int find_within(struct requester *requester, struct error *err)
     const record_list *claims = &requester->records.claims;
     const struct record *found = find_reservation(claims, id, NULL);
     found = found ? found : record_find(claims, id);
+    const struct record *ended =
+        found ? NULL : record_find_given_way(&requester->records, id, geteuid());
+    if (ended)
+        return error_say(err, ENOENT,
+                         "reservation '%.80s' stood idle, and gave way to a waiter: %s", id,
+                         ended->gave_way);
     if (!found || found->purpose != CLAIM_FOR_RESERVATION)
         return error_say(err, ENOENT, "no reservation '%.80s' stands: see `gpuherd status`", id);
     if (!is_own_reservation(found))
@@ -119,6 +126,7 @@ int resolve_request(struct requester *requester, struct error *err)
     if (result < 0)
         return result;
     *request = spec->request;
+    request->max_gpus_text = requester->own_limits.of[LIMIT_MAX_GPUS].text;
     request->inherited =
         gpu_inherited(&requester->ledger_pool, &requester->gpus, &request->inherited_bound);
     if (requester->waiter_record.renews)
@@ -162,8 +170,9 @@ int resolve_claim(struct requester *requester, struct record *claim, struct erro
         if ((*gpu)->uuid)
             strings_add(&requester->ledger_pool, &claim->visible_gpus, (*gpu)->uuid);
     const struct record *renewed = claim->renews;
-    if (!renewed)
-        return 0;
+    int result = own_limits_bound_reservation(requester, claim, err);
+    if (result < 0 || !renewed)
+        return result;
     claim->id = renewed->id;
     claim->since_us = renewed->since_us;
     claim->queued_us = renewed->queued_us;

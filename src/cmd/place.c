@@ -65,7 +65,7 @@ bool place_pause(const struct args *args, const struct placement *answer, struct
     bool has_timeout = args_text(args, "timeout") != NULL;
     bool waits =
         args_flag(args, "wait") || args_layer(args, "timeout") > args_lookup(args, "wait")->layer;
-    if (answer->action != PLACE_WAIT || !waits)
+    if (answer->action != PLACE_WAIT || answer->exceeds_limit || !waits)
         return false;
     if (!wait->started_ms && !(args_lookup(args, "quiet") && args_flag(args, "quiet")))
         log_say("waiting: %s", answer->reason);
@@ -80,6 +80,8 @@ int place_exit_code(const struct placement *answer, const struct place_wait *wai
 {
     if (answer->action != PLACE_WAIT)
         return 0;
+    if (answer->exceeds_limit)
+        return EXIT_WRAPPER_FAILED;
     return wait->has_timed_out ? EXIT_TIMED_OUT : EXIT_NOT_NOW;
 }
 
@@ -124,8 +126,10 @@ static int place_main(const struct args *args)
     struct place_wait wait = {0};
     do {
         pool_clear(&pool);
-        if (place_here(args, &pool, &answer, &err) < 0)
-            return command_fail(args->command, &err);
+        int result = place_here(args, &pool, &answer, &err);
+        int exit_code = result < 0 ? command_fail(args->command, &err) : 0;
+        if (result < 0)
+            return result == -OVER_LIMIT ? EXIT_WRAPPER_FAILED : exit_code;
     } while (place_pause(args, &answer, &wait));
 
     bool placed = answer.action != PLACE_WAIT;

@@ -63,7 +63,7 @@ static int reserve_main(const struct args *args)
         exit_code = command_fail(args->command, &err);
     if (exit_code != 0 && requester.claimed && !requester.renewed)
         reservation_release(requester.waiter_record.id, &err);
-    return exit_code == EXIT_WRAPPER_FAILED ? EXIT_FAILURE : exit_code;
+    return exit_code == EXIT_WRAPPER_FAILED && !requester.exceeds_limit ? EXIT_FAILURE : exit_code;
 }
 
 const struct command reserve_command = {

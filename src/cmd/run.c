@@ -158,10 +158,12 @@ static int launch(const struct args *args, const struct claim_spec *spec,
     tracked.settings.publishes_peak =
         requester.claimed && spec->sibling_key && !args_flag(args, "tree");
     int64_t started_ms = requester.claimed ? requester.claimed_ms : clock_now_ms();
+    int64_t limit_ms = requester.waiter_record.time_limit_ms;
     struct supervision supervision = {
         .claim_id = requester.claimed ? pool_strdup(args->pool, requester.waiter_record.id) : NULL,
-        .time_limit_ms = spec->time_limit_ms,
-        .deadline_ms = spec->time_limit_ms ? started_ms + spec->time_limit_ms : NO_DEADLINE,
+        .time_limit_ms = limit_ms,
+        .deadline_ms = limit_ms ? started_ms + limit_ms : NO_DEADLINE,
+        .time_limit_name = pool_strdup(args->pool, requester_time_limit_name(&requester)),
         .whole_tree = args_flag(args, "tree"),
     };
     acquire_enter(&requester);

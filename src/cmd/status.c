@@ -25,6 +25,8 @@ static int status_main(const struct args *args)
         return command_fail(args->command, &err);
     if (snapshot.note)
         log_say("%s", snapshot.note);
+    if (snapshot.limits_mistake)
+        log_warn("%s; no GPU is given out until it is mended", snapshot.limits_mistake);
     ledger_warn(&records);
 
     if (args_flag(args, "json")) {

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "doctor/check_ledger.h"
+#include "doctor/check_limits.h"
 #include "gpu/gpu.h"
 #include "gpu/visible.h"
 #include "ledger/liveness.h"
@@ -62,7 +63,7 @@ static void check_gpus(struct findings *findings, const gpu_list *gpus)
                      "unset it, unless a scheduler has set it");
 }
 
-static void check_driver(struct findings *findings, int64_t timeout_ms)
+static gpu_list check_driver(struct findings *findings, int64_t timeout_ms)
 {
     struct pool *pool = findings->pool;
     struct error err;
@@ -89,6 +90,7 @@ static void check_driver(struct findings *findings, int64_t timeout_ms)
                           : NULL);
         check_gpus(findings, &gpus);
     }
+    return gpus;
 }
 
 static bool hides_pids(struct pool *pool)
@@ -318,7 +320,7 @@ static void check_config(struct findings *findings)
 struct findings checks_run(struct pool *pool, int64_t driver_timeout_ms)
 {
     struct findings findings = {.pool = pool};
-    check_driver(&findings, driver_timeout_ms);
+    gpu_list gpus = check_driver(&findings, driver_timeout_ms);
     check_ledger(&findings);
     check_processes(&findings);
     check_kernel(&findings);
@@ -327,5 +329,6 @@ struct findings checks_run(struct pool *pool, int64_t driver_timeout_ms)
     check_logout(&findings);
     check_helpers(&findings);
     check_config(&findings);
+    check_limits(&findings, &gpus);
     return findings;
 }

@@ -74,7 +74,11 @@ static void apply(struct keys *keys, const struct section *section)
 
 int keys_load(struct keys *keys, const char *path, struct error *err)
 {
-    static const struct section_format format = {choose_table, "[alice]", NULL, CLIENT_LIMIT, true};
+    static const struct section_format format = {.choose = choose_table,
+                                                 .example = "[alice]",
+                                                 .limit = CLIENT_LIMIT,
+                                                 .holds_secrets = true,
+                                                 .needs_values = true};
     AUTO_POOL struct pool pool = {0};
     section_list sections;
     int result = sections_read(&pool, path, &format, &sections, err);

@@ -104,7 +104,8 @@ static int check_fit(const struct job *job)
         requester_decide(&requester, &err) < 0)
         return fail(&err, EXIT_WRAPPER_FAILED);
     const struct selection *selection = &requester.step.selection;
-    if (selection->outcome != OUTCOME_NEVER)
+    if (selection->outcome != OUTCOME_NEVER ||
+        (job->spec.series.yields && selection->possible >= selection->needed))
         return 0;
     log_say("the job %s", selection_shortfall(&requester.pool, selection));
     string_list reasons = selection_reasons(&requester.pool, &requester.request, selection);

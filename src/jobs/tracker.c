@@ -232,7 +232,7 @@ static void sleep_until(int64_t time_ms)
 /* Returns the command's wait status. */
 static int supervise_command(void)
 {
-    int64_t limit_ms = tracker.launch.job->spec.time_limit_ms;
+    int64_t limit_ms = tracker.launch.requester->waiter_record.time_limit_ms;
     int64_t since_us = tracker.launch.claim ? tracker.claim.since_us : tracker.started_us;
     int64_t deadline_ms = limit_ms ? since_us / 1000 + limit_ms : NO_DEADLINE;
     int64_t sampling_ms = tracker.started_us / 1000 + SAMPLING_DELAY_MS;
@@ -320,8 +320,7 @@ static struct event describe_end(int wait_status, const struct summary *summary,
     };
     if (end.ending == ENDING_TIMED_OUT) {
         end.exit_code = EXIT_TIMED_OUT;
-        log_say("the task's --time of %s was over",
-                duration_text(tracker.launch.job->spec.time_limit_ms).text);
+        log_say("the task's %s was over", requester_time_limit_name(tracker.launch.requester));
     }
     if (end.ending == ENDING_PREEMPTED)
         log_say("the task gave way to other work, and will run again");

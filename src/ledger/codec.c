@@ -12,12 +12,14 @@
 
 /* Thousands of them can be summed without overflow. */
 #define BYTES_LIMIT (INT64_C(1) << 50)
+#define WEIGHT_LIMIT 1e6
 #define TIME_LIMIT (INT64_C(1) << 60)
 #define DURATION_LIMIT_MS (TIME_LIMIT / 1000)
 
 static const char *const prefixes[] = {
     [RECORD_CLAIM] = "claim-",        [RECORD_WAITER] = "wait-",       [RECORD_HOLD] = "hold-",
-    [RECORD_WORKER_LEASE] = "lease-", [RECORD_BORROWER] = "borrower-",
+    [RECORD_WORKER_LEASE] = "lease-", [RECORD_BORROWER] = "borrower-", [RECORD_IDLE_NOTE] = "idle-",
+    [RECORD_PAST_USE] = "use-",
 };
 
 static const char *const stage_names[BORROWER_STAGES] = {"standing_by", "starting", "online",
@@ -110,6 +112,19 @@ static void put_gpus_and_demand(struct pool *pool, json_t *root, const struct re
     put_unless_zero(root, "count", record->more_tasks ? record->more_tasks + 1 : 0);
     put_unless_zero(root, "turn_us", record->turn_us);
     put_unless_zero(root, "poll_ms", record->poll_ms);
+    if (record->max_gpus.known)
+        json_object_set_new(root, "max_gpus", json_real(record->max_gpus.value));
+    if (record->weight > 0)
+        json_object_set_new(root, "weight", json_real(record->weight));
+}
+
+/* One string, "UID:MILLISECONDS ...", since every `run` parses it and pays for each JSON value. */
+static void put_past_use(struct pool *pool, json_t *root, const past_use_list *uses)
+{
+    string_list pairs = {0};
+    FOR_EACH(use, *uses)
+        strings_add(pool, &pairs, pool_printf(pool, "%u:%.0f", use->uid, use->gpu_secs * 1000));
+    put_text(root, "past_gpu_ms", strings_join(pool, &pairs, " "));
 }
 
 static void put_progress(json_t *root, const struct borrower_progress *progress)
@@ -139,6 +154,9 @@ const char *codec_encode(struct pool *pool, const struct record *record,
     put_text(root, "slurm_job", record->slurm_job);
     if (record->kind == RECORD_BORROWER)
         put_progress(root, &record->progress);
+    if (record->kind == RECORD_PAST_USE)
+        put_past_use(pool, root, &record->past_use);
+    put_if_true(root, "ends_reservation", record->ends_reservation);
     put_if_true(root, "yields", record->yields);
     put_unless_zero(root, "time_limit_ms", record->time_limit_ms);
     put_unless_zero(root, "queued_us", record->queued_us);
@@ -228,6 +246,21 @@ static void take_demand(struct members *members, struct record *out)
     out->more_tasks = (int)take_between(members, "count", 1, INT_MAX, 1) - 1;
     out->turn_us = take_integer(members, "turn_us", TIME_LIMIT, 0);
     out->poll_ms = take_integer(members, "poll_ms", DURATION_LIMIT_MS, 0);
+    out->max_gpus = json_get_reading(members->root, "max_gpus");
+    double weight = json_get_reading(members->root, "weight").value;
+    out->weight = weight >= 1 / WEIGHT_LIMIT && weight <= WEIGHT_LIMIT ? weight : 0;
+}
+
+static void take_past_use(struct members *members, past_use_list *out)
+{
+    const char *pairs = json_string_value(json_object_get(members->root, "past_gpu_ms"));
+    for (char *end = (char *)pairs; end && *end;) {
+        uid_t uid = (uid_t)strtoul(end, &end, 10);
+        if (*end != ':')
+            return;
+        *LIST_ADD(members->pool, *out) =
+            (struct past_use){uid, (double)strtoull(end + 1, &end, 10) / 1000};
+    }
 }
 
 static void take_progress(struct members *members, struct borrower_progress *out)
@@ -268,6 +301,9 @@ static void take_record(struct members *members, struct record *out)
     out->slurm_job = take_text(members, "slurm_job");
     if (out->kind == RECORD_BORROWER)
         take_progress(members, &out->progress);
+    if (out->kind == RECORD_PAST_USE)
+        take_past_use(members, &out->past_use);
+    out->ends_reservation = take_flag(members, "ends_reservation");
     out->name = take_text(members, "name");
     out->command = take_text(members, "command");
     out->note = take_text(members, "note");

@@ -11,7 +11,7 @@
 #define SIZE_LIMIT (16 * MIB)
 
 /* A change to the entries or to their hashes needs a new number, which voids older indexes. */
-#define LAYOUT "1"
+#define LAYOUT "2"
 
 static const char *file_name(struct pool *pool)
 {
@@ -69,11 +69,22 @@ uint64_t index_likeness(const struct record *waiter)
 {
     const struct demand *demand = &waiter->demand;
     const int64_t numbers[] = {
-        waiter->uid,          waiter->min_gpus,        waiter->priority,
-        waiter->more_tasks,   waiter->time_limit_ms,   waiter->poll_ms,
-        demand->claim_bytes,  demand->available_bytes, demand->max_util_pct,
-        demand->require_idle, demand->mostly_free,     (int64_t)waiter->reserved_gpus.count,
+        waiter->uid,
+        waiter->min_gpus,
+        waiter->priority,
+        waiter->more_tasks,
+        waiter->time_limit_ms,
+        waiter->poll_ms,
+        demand->claim_bytes,
+        demand->available_bytes,
+        demand->max_util_pct,
+        demand->require_idle,
+        demand->mostly_free,
+        (int64_t)waiter->reserved_gpus.count,
         waiter->job,
+        waiter->max_gpus.known,
+        (int64_t)(MAX(0, MIN(waiter->max_gpus.value, 1e9)) * 1e6),
+        (int64_t)(waiter->weight * 1e6),
     };
     uint64_t hash = text_hash(TEXT_HASH_START, waiter->replaces ? waiter->replaces : "");
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)

@@ -68,7 +68,8 @@ static record_list *list_for(struct records *records, enum record_kind kind)
     record_list *const lists[] = {
         [RECORD_CLAIM] = &records->claims,       [RECORD_WAITER] = &records->waiters,
         [RECORD_HOLD] = &records->holds,         [RECORD_WORKER_LEASE] = &records->worker_leases,
-        [RECORD_BORROWER] = &records->borrowers,
+        [RECORD_BORROWER] = &records->borrowers, [RECORD_IDLE_NOTE] = &records->idle_notes,
+        [RECORD_PAST_USE] = &records->past_uses,
     };
     return lists[kind];
 }
@@ -195,7 +196,7 @@ int folder_scan(struct pool *pool, int dir, bool locked, enum ledger_depth depth
         return result;
     index_save(&scan.index, dir);
     out->may_have_losses = has_loss_file || out->claims.count + out->ended.count == 0;
-    lineage_link_all(out);
+    lineage_link_all(pool, out);
     return 0;
 }
 

@@ -11,6 +11,7 @@
 
 void describer_close(struct describer *describer)
 {
+    limits_close(&describer->limits);
     pool_clear(&describer->pool);
     pool_clear(&describer->earlier_pool);
 }

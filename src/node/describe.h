@@ -1,7 +1,7 @@
 /* Who runs a GPU's process, with what command, for which model. */
 #pragma once
 
-#include "types/gpu.h"
+#include "limits/limits.h"
 
 struct description {
     pid_t pid;
@@ -19,6 +19,7 @@ struct describer {
     struct pool pool, earlier_pool;
     LIST_OF(struct description) current, earlier;
     LIST_OF(struct known_user) users; /* a look-up can cross the network */
+    struct limits limits;
 };
 
 #define AUTO_DESCRIBER __attribute__((cleanup(describer_close)))

@@ -107,6 +107,9 @@ int node_reread(struct describer *describer, struct gpu_driver *driver, struct p
     result = gpu_read(driver, GPU_EVERYTHING, pool, &gpus, err);
     if (result < 0 && result != -ENODEV)
         return result;
+    struct error mistake;
+    bool has_mistake = limits_refresh(&describer->limits, &mistake) < 0;
+    limits_close_gpus(&describer->limits, pool, &gpus);
     node_attribute(&gpus, &records->claims);
     struct slurm_jobs slurm_jobs =
         slurm_jobs_with_holds(pool, slurm_jobs_read(pool), &records->holds);
@@ -116,6 +119,7 @@ int node_reread(struct describer *describer, struct gpu_driver *driver, struct p
         .host = machine_name(pool),
         .driver = result == 0 ? pool_strdup(pool, gpu_driver_version(driver)) : NULL,
         .note = result == 0 ? NULL : pool_strdup(pool, err->text),
+        .limits_mistake = has_mistake ? pool_strdup(pool, mistake.text) : NULL,
         .slurm_jobs = slurm_jobs.ids,
     };
     describer_next_round(describer);

@@ -24,6 +24,9 @@ const char *waiting_reason(struct describer *describer, struct pool *pool,
         return pool_printf(pool, "Slurm job %s holds this machine", own->slurm_job);
     if (own->barred)
         return "a hold from `reclaim` bars preemptible tasks";
+    if (own->waits_for_own)
+        return pool_printf(pool, "its user's other jobs fill max-gpus = %g",
+                           waiter->max_gpus.value);
     if (own->ready)
         return "it is about to start";
 

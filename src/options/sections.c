@@ -61,6 +61,8 @@ static int on_line(void *owner, const struct ini_line *line, struct error *err)
 
     const char *value = NULL;
     int result = ini_value(reader->pool, line, &value, err);
+    if (result == 0 && !*value && reader->format->needs_values)
+        return error_say(err, EINVAL, "%s has no value", line->key);
     if (result < 0 || !*value)
         return result;
     if (text_equal(line->key, reader->format->verbatim))

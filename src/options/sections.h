@@ -18,6 +18,7 @@ struct section_format {
     const char *verbatim; /* a setting that keeps its quotes and its comment, or NULL */
     size_t limit;         /* of sections */
     bool holds_secrets;
+    bool needs_values; /* an empty one is a mistake, and not the default */
 };
 
 /* Any mistake fails the whole file, and names its line. */

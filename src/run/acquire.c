@@ -143,6 +143,8 @@ static void announce(struct requester *requester)
             requester->step.record.backfill ? ", ahead of the queue since its --time is short"
                                             : "");
     tell_size(requester);
+    if (!requester->spec->time_limit_ms && requester->waiter_record.time_limit_ms)
+        log_detail("it will be ended at your limit: %s", requester_time_limit_name(requester));
 }
 
 static void notify(struct requester *requester, const struct ntfy_target *ntfy)
@@ -237,6 +239,8 @@ int acquire_gpus(struct requester *requester, const struct claim_spec *spec, boo
     requester->listener = (struct claim_listener){0};
     progress_end(&output.progress);
     log_drop_when_blocked(requester->claimed);
+    requester->exceeds_limit =
+        result == -OVER_LIMIT || (result == 0 && requester->step.selection.exceeds_limit);
     if (result < 0)
         return fail(&err, EXIT_WRAPPER_FAILED);
     if (!quiet && !output.has_warned_of_loss && requester->records.may_have_losses)

@@ -33,6 +33,13 @@ void reservation_print(struct requester *requester, bool quiet, bool json)
         gpu_environment(pool, &requester->gpus, &requester->step.selection.picked);
     char *list = pool_strdup(pool, environment.items[0]);
     const char *variable = strsep(&list, "=");
+    int64_t left_ms = terms->duration_ms;
+    if (!left_ms && requester->claimed_until_us) {
+        left_ms = (requester->claimed_until_us - clock_now_us() + 500000) / 1000000 * 1000;
+        if (!quiet)
+            log_say("it ends in %s at the latest: %s", duration_text(left_ms).text,
+                    requester->own_limits.of[LIMIT_MAX_RESERVE].text);
+    }
     if (!json) {
         puts(list);
         if (requester->claimed && !quiet)
@@ -43,7 +50,8 @@ void reservation_print(struct requester *requester, bool quiet, bool json)
     gpu_names gpus = {0};
     FOR_EACH(gpu, requester->step.selection.picked)
         *LIST_ADD(pool, gpus) = (struct gpu_name){(*gpu)->index, (*gpu)->uuid};
-    struct reading expires_secs = {(double)terms->duration_ms / 1000, terms->duration_ms > 0};
+    struct reading expires_secs = {(double)left_ms / 1000,
+                                   requester->claimed_until_us || left_ms > 0};
     AUTO_JSON json_t *document = json_document();
     json_object_set_new(document, "id",
                         json_text(requester->claimed ? requester->waiter_record.id : NULL));
@@ -71,6 +79,8 @@ static int find_named(struct pool *pool, const struct records *records, const ch
         if (!record && claim->purpose == CLAIM_FOR_RESERVATION && claim->uid == geteuid() &&
             text_equal(claim->name, id))
             record = claim;
+    if (!record && (record = record_find_given_way(records, id, geteuid())))
+        log_say("it stood idle, and had given way to a waiter: %s", record->gave_way);
     if (!record)
         return error_say(err, ENOENT, "no reservation '%.80s' stands: see `gpuherd status`", id);
     if (record_is_job(record) || record->purpose == CLAIM_FOR_BORROWER)

@@ -62,9 +62,8 @@ static void enforce_time(struct supervisor *supervisor)
     supervisor->due_ms = now_ms + (is_first ? TIME_LIMIT_GRACE_MS : KILL_AGAIN_MS);
     signal_tree(supervisor, is_first ? SIGTERM : SIGKILL);
     if (is_first)
-        log_say("the job's --time of %s is over: it has been sent SIGTERM, and has %s to end",
-                duration_text(supervisor->terms->time_limit_ms).text,
-                duration_text(TIME_LIMIT_GRACE_MS).text);
+        log_say("the job's %s is over: it has been sent SIGTERM, and has %s to end",
+                supervisor->terms->time_limit_name, duration_text(TIME_LIMIT_GRACE_MS).text);
 }
 
 /* Ctrl-Z stops the supervisor with its job, and must not put off the end that it has promised. */

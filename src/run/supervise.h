@@ -10,7 +10,8 @@ struct supervision {
     void *argument;
     const char *claim_id;               /* or NULL */
     int64_t time_limit_ms, deadline_ms; /* 0 and NO_DEADLINE without --time */
-    bool whole_tree;                    /* the claim lasts until every descendant has ended */
+    const char *time_limit_name;
+    bool whole_tree; /* the claim lasts until every descendant has ended */
 };
 
 /*

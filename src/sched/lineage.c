@@ -12,6 +12,15 @@ const struct record *record_find(const record_list *list, const char *id)
     return NULL;
 }
 
+const struct record *record_find_given_way(const struct records *records, const char *id, uid_t uid)
+{
+    FOR_EACH(ended, records->ended)
+        if (ended->gave_way && ended->uid == uid &&
+            (text_equal(ended->id, id) || text_equal(ended->name, id)))
+            return ended;
+    return NULL;
+}
+
 void lineage_link(const record_list *claims, struct record *record)
 {
     record->parent = NULL;
@@ -40,7 +49,7 @@ static bool is_taken_over(struct records *records, const struct record *lease)
         if (text_equal(claim->replaces, lease->id))
             return true;
     FOR_EACH(ended, records->ended) {
-        if (text_equal(ended->replaces, lease->id)) {
+        if (ended->kind == RECORD_CLAIM && text_equal(ended->replaces, lease->id)) {
             ended->surely_ended = false; /* or the lease would come back */
             return true;
         }
@@ -48,9 +57,30 @@ static bool is_taken_over(struct records *records, const struct record *lease)
     return false;
 }
 
-void lineage_link_all(struct records *records)
+/* The same for a reservation that has given way. The note ends once the owner has removed it. */
+static void apply_idle_notes(struct pool *pool, struct records *records)
 {
     record_list *claims = &records->claims;
+    FOR_EACH(note, records->idle_notes) {
+        if (!note->ends_reservation)
+            continue;
+        struct record *claim = (struct record *)record_find(claims, note->replaces);
+        if (claim && claim->purpose == CLAIM_FOR_RESERVATION) {
+            claim->gave_way = note->note ? note->note : "idle-reserve";
+            claim->surely_ended = true;
+            *LIST_ADD(pool, records->ended) = *claim;
+            *claim = claims->items[--claims->count];
+        } else if (!record_find(&records->ended, note->replaces)) {
+            note->surely_ended = true;
+            *LIST_ADD(pool, records->ended) = *note;
+        }
+    }
+}
+
+void lineage_link_all(struct pool *pool, struct records *records)
+{
+    record_list *claims = &records->claims;
+    apply_idle_notes(pool, records);
     for (size_t i = claims->count; i-- > 0;)
         if (claims->items[i].purpose == CLAIM_FOR_LEASE &&
             is_taken_over(records, &claims->items[i]))

@@ -216,6 +216,7 @@ struct place_decision place_decide(struct pool *pool, const struct place_input *
         .spared = find_spared(pool, machine, request->model, for_borrower),
         .inherited = machine->inherited,
         .inherited_bound = machine->inherited_bound,
+        .max_gpus_text = machine->max_gpus_text,
     };
     struct machine_state now = {
         .gpus = machine->gpus, .records = machine->records, .now_us = asker->since_us};

@@ -29,6 +29,7 @@ struct place_input {
     const char *slurm_job;     /* one that holds the machine, or NULL */
     bool asker_is_remote;      /* so that it cannot reach a loopback address */
     bool borrow_only;          /* its GPUs go only to borrowers */
+    const char *max_gpus_text; /* where the asker's limit is set, or NULL */
     string_list spared_claims; /* IDs of borrowers' claims whose GPUs are not to be taken */
 };
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "sched/holding.h"
+
 /*
  * A waiter ranks by its arrival plus a delay for the GPUs that its user holds, so this sets how
  * long waiting takes to outweigh them. Squared, so that a small share costs seconds and half of a
@@ -14,36 +16,30 @@
 /* Longer still, which puts a preemptible job behind all others. */
 #define PREEMPTIBLE_DELAY_US (INT64_C(1) << 62)
 
+/* Past use lets one waiter pass another only if that is ranked less than this far ahead. */
+#define PAST_USE_REACH_US (INT64_C(24) * 3600 * 1000000)
+
 struct ranked_waiter {
     struct queue_place place;
     int64_t rank_us;
+    bool may_be_passed; /* for its user's past use */
 };
 
-typedef LIST_OF(struct ranked_waiter) ranking;
+/* One user's waiters, first to last. Both amounts are divided by the user's weight. */
+struct user_queue {
+    LIST_OF(struct ranked_waiter) ranks;
+    size_t next;
+    double weight; /* relative to the lightest user's */
+    double held, past_use;
+};
+
+typedef LIST_OF(struct user_queue) user_queues;
 
 int queue_compare_arrivals(const struct record *a, const struct record *b)
 {
     if (a->since_us != b->since_us)
         return COMPARE(a->since_us, b->since_us);
     return a->id && b->id ? strcmp(a->id, b->id) : COMPARE(!a->id, !b->id);
-}
-
-static double fraction_of(const gpu_list *gpus, const char *uuid, int64_t claim_bytes)
-{
-    FOR_EACH(gpu, *gpus)
-        if (claim_bytes != WHOLE_GPU && gpu->total_bytes.value > 0 && strcmp(gpu->uuid, uuid) == 0)
-            return MIN(1, (double)claim_bytes / gpu->total_bytes.value);
-    return 1;
-}
-
-static double count_gpus_held(const gpu_list *gpus, const record_list *claims, uid_t uid)
-{
-    double held = 0;
-    FOR_EACH(claim, *claims)
-        if (claim->uid == uid && !claim->yields && !claim->parent)
-            FOR_EACH(uuid, claim->gpus)
-                held += fraction_of(gpus, *uuid, claim->demand.claim_bytes);
-    return held;
 }
 
 /* The user's claims, live or ended, that took a turn. */
@@ -110,40 +106,96 @@ static int compare_priorities(const void *left, const void *right)
     return !a->job != !b->job ? COMPARE(a->job, b->job) : queue_compare_arrivals(a, b);
 }
 
+static double weight_of(const struct record *waiter)
+{
+    return waiter->weight > 0 ? waiter->weight : 1;
+}
+
+/* Should there be several agents, root's or a system user's goes before a person's. */
+static double past_use_of(const struct records *records, uid_t uid)
+{
+    const struct record *account = NULL;
+    FOR_EACH(record, records->past_uses)
+        account = !account || record->uid < account->uid ? record : account;
+    for (size_t i = 0; account && i < account->past_use.count; i++)
+        if (account->past_use.items[i].uid == uid)
+            return account->past_use.items[i].gpu_secs;
+    return 0;
+}
+
 /* The user's waiters earn places by arrival, and then fill them by priority. */
-static void rank_user(struct pool *pool, const gpu_list *gpus, const struct records *records,
-                      record_refs own, ranking *out)
+static struct user_queue rank_user(struct pool *pool, const gpu_list *gpus,
+                                   const struct records *records, record_refs own,
+                                   double least_weight)
 {
     uid_t uid = own.items[0]->uid;
     record_refs grants = list_grants(pool, records, uid);
-    double held = count_gpus_held(gpus, &records->claims, uid);
-    size_t first = out->count, overtaken = 0;
+    struct user_queue queue = {.weight = weight_of(own.items[own.count - 1]) / least_weight};
+    queue.held = holding_of_user(gpus, &records->claims, uid, NULL) / queue.weight;
+    queue.past_use = past_use_of(records, uid) / queue.weight;
+    size_t overtaken = 0;
     int64_t least_us = 0; /* a sweep's turn holds for those behind it too, so they stay behind */
     for (size_t i = 0; i < own.count; i++) {
         least_us = MAX(least_us, own.items[i]->turn_us);
         int64_t turn_us = turn_of(own.items[i], &grants, least_us);
-        *LIST_ADD(pool, *out) = (struct ranked_waiter){{NULL, own.items[i]->since_us}, turn_us};
-        if (!overtaken && held > 0 && was_overtaken(records, own.items[i], turn_us))
+        *LIST_ADD(pool, queue.ranks) =
+            (struct ranked_waiter){.place.queued_us = own.items[i]->since_us, .rank_us = turn_us};
+        if (!overtaken && was_overtaken(records, own.items[i], turn_us))
             overtaken = i + 1;
     }
     LIST_SORT(own, compare_priorities);
-    int64_t delay_us = (int64_t)MIN(held * held * DELAY_PER_GPU_SQUARED_US, LONGEST_DELAY_US);
+    int64_t delay_us =
+        (int64_t)MIN(queue.held * queue.held * DELAY_PER_GPU_SQUARED_US, LONGEST_DELAY_US);
     for (size_t i = 0; i < own.count; i++) {
-        out->items[first + i].place.waiter = own.items[i];
-        out->items[first + i].rank_us += own.items[i]->yields ? PREEMPTIBLE_DELAY_US
-                                         : i < overtaken      ? 0
-                                                              : delay_us;
+        struct ranked_waiter *ranked = &queue.ranks.items[i];
+        ranked->place.waiter = own.items[i];
+        ranked->rank_us += own.items[i]->yields ? PREEMPTIBLE_DELAY_US
+                           : i < overtaken      ? 0
+                                                : delay_us;
+        ranked->may_be_passed = i >= overtaken;
     }
+    return queue;
 }
 
-static int compare_ranks(const void *left, const void *right)
+static int compare_ranks(const struct ranked_waiter *a, const struct ranked_waiter *b)
 {
-    const struct ranked_waiter *a = left, *b = right;
     if (a->rank_us != b->rank_us)
         return COMPARE(a->rank_us, b->rank_us);
     if (a->place.queued_us != b->place.queued_us)
         return COMPARE(a->place.queued_us, b->place.queued_us);
     return compare_priorities(&a->place.waiter, &b->place.waiter);
+}
+
+static const struct ranked_waiter *head_of(const struct user_queue *queue)
+{
+    return queue->next < queue->ranks.count ? &queue->ranks.items[queue->next] : NULL;
+}
+
+/* Whether `a` holds as many as `b`, or more, by less than what one GPU is to `b`. */
+static bool holds_no_more(const struct user_queue *a, const struct user_queue *b)
+{
+    return a->held < b->held + 1 / b->weight - HOLDING_SLACK;
+}
+
+/* The first by rank, unless a user who holds no more has used less. */
+static struct user_queue *choose_next(const user_queues *queues)
+{
+    struct user_queue *first = NULL;
+    FOR_EACH(queue, *queues)
+        if (head_of(queue) && (!first || compare_ranks(head_of(queue), head_of(first)) < 0))
+            first = queue;
+    struct user_queue *chosen = first;
+    for (size_t i = 0; first && head_of(first)->may_be_passed && i < queues->count; i++) {
+        struct user_queue *queue = &queues->items[i];
+        if (!head_of(queue) || !holds_no_more(queue, first) ||
+            head_of(queue)->rank_us - head_of(first)->rank_us >= PAST_USE_REACH_US)
+            continue;
+        if (queue->past_use < chosen->past_use ||
+            (queue->past_use == chosen->past_use &&
+             compare_ranks(head_of(queue), head_of(chosen)) < 0))
+            chosen = queue;
+    }
+    return chosen;
 }
 
 queue_places queue_order(struct pool *pool, const gpu_list *gpus, const struct records *records,
@@ -157,17 +209,19 @@ queue_places queue_order(struct pool *pool, const gpu_list *gpus, const struct r
         *LIST_ADD(&scratch, all) = newcomer;
     LIST_SORT(all, compare_users);
 
-    ranking ranks = {0};
+    double least_weight = all.count > 0 ? weight_of(all.items[0]) : 1;
+    FOR_EACH(waiter, all)
+        least_weight = MIN(least_weight, weight_of(*waiter));
+    user_queues queues = {0};
     for (size_t first = 0, end = 0; first < all.count; first = end) {
         while (end < all.count && compare_owners(all.items[end], all.items[first]) == 0)
             end++;
-        rank_user(&scratch, gpus, records, (record_refs){all.items + first, end - first, 0},
-                  &ranks);
+        record_refs own = {all.items + first, end - first, 0};
+        *LIST_ADD(&scratch, queues) = rank_user(&scratch, gpus, records, own, least_weight);
     }
-    LIST_SORT(ranks, compare_ranks);
 
     queue_places order = {0};
-    FOR_EACH(ranked, ranks)
-        *LIST_ADD(pool, order) = ranked->place;
+    for (struct user_queue *queue; (queue = choose_next(&queues));)
+        *LIST_ADD(pool, order) = queue->ranks.items[queue->next++].place;
     return order;
 }

@@ -16,7 +16,8 @@ typedef LIST_OF(struct queue_place) queue_places;
  * put back by an hour times the square of the GPUs that its user holds, so that time alone never
  * changes the order and every waiter comes first in the end. A later job of a user's arrives, at
  * the earliest, when an earlier one was served, so that users take turns even on a single GPU.
- * A sweep arrives anew whenever one of its tasks ends.
+ * A sweep arrives anew whenever one of its tasks ends. What a user holds is divided by their
+ * weight, and past use decides between users who then hold equally many.
  */
 queue_places queue_order(struct pool *pool, const gpu_list *gpus, const struct records *records,
                          const struct record *newcomer);

@@ -1,5 +1,7 @@
 #include "sched/schedule.h"
 
+#include "sched/holding.h"
+
 #define HOUR_US (INT64_C(3600) * 1000000)
 #define LONG_RESERVATION_US HOUR_US
 #define BLIND_BACKFILL_MS (15 * 60 * 1000)
@@ -296,8 +298,9 @@ static bool has_ordinary_claim(const struct gpu_schedule *gpu)
     return false;
 }
 
-/* A GPU that is wholly claimed needs no keeping: whoever is first when it is free gets it. */
-static void keep_gpus(struct schedule *schedule, option_list options, struct keep keep)
+/* A GPU that is wholly claimed needs no keeping: whoever is first when it is free gets it.
+ * Returns whether it has kept any. */
+static bool keep_gpus(struct schedule *schedule, option_list options, struct keep keep)
 {
     const struct record *waiter = keep.waiter;
     size_t left = (size_t)waiter->min_gpus;
@@ -316,6 +319,29 @@ static void keep_gpus(struct schedule *schedule, option_list options, struct kee
         gpu->closed |= keep.bytes == WHOLE_GPU;
         *LIST_ADD(schedule->pool, gpu->keeps) = keep;
     }
+    return left < (size_t)waiter->min_gpus;
+}
+
+double schedule_allowance(const struct schedule *schedule, const struct record *waiter)
+{
+    const struct machine_state *machine = schedule->machine;
+    double left =
+        waiter->max_gpus.value + HOLDING_SLACK -
+        holding_of_user(machine->gpus, &machine->records->claims, waiter->uid, waiter->renews);
+    FOR_EACH(promise, schedule->promises)
+        left -= promise->uid == waiter->uid ? promise->gpus : 0;
+    return left;
+}
+
+/* At the least, since a share is a smaller part of a larger GPU. */
+static double count_gpus_needed(const struct schedule *schedule, const struct record *waiter)
+{
+    double fraction = 1;
+    for (size_t i = 0; i < schedule->gpus.count; i++)
+        if (schedule->listed[i])
+            fraction = MIN(fraction, holding_fraction(schedule->gpus.items[i].gpu,
+                                                      waiter->demand.claim_bytes));
+    return fraction * waiter->min_gpus;
 }
 
 struct waiter_schedule schedule_add(struct schedule *schedule, const struct record *waiter)
@@ -331,7 +357,9 @@ struct waiter_schedule schedule_add(struct schedule *schedule, const struct reco
         soon += option->availability != RESERVED_FOR_LONG;
         unhindered += option->availability == AVAILABLE_NOW || !has_ordinary_claim(option->gpu);
     }
-    if (needed == 0 || options.count < needed || !queue_is_active(waiter))
+    double gpus = holding_is_limited(waiter) ? count_gpus_needed(schedule, waiter) : 0;
+    out.waits_for_own = gpus > 0 && gpus > schedule_allowance(schedule, waiter);
+    if (needed == 0 || options.count < needed || out.waits_for_own || !queue_is_active(waiter))
         return out;
 
     out.ready = now >= needed;
@@ -346,10 +374,11 @@ struct waiter_schedule schedule_add(struct schedule *schedule, const struct reco
         book(options.items[i].gpu, waiter, out.estimate_us);
 
     LIST_SORT(options, compare_free_times);
-    keep_gpus(schedule, options,
-              (struct keep){.waiter = waiter,
-                            .start_us = options.items[needed - 1].free_us,
-                            .ready = out.ready,
-                            .waits_for_others = unhindered < needed});
+    struct keep keep = {.waiter = waiter,
+                        .start_us = options.items[needed - 1].free_us,
+                        .ready = out.ready,
+                        .waits_for_others = unhindered < needed};
+    if (keep_gpus(schedule, options, keep) && gpus > 0)
+        *LIST_ADD(schedule->pool, schedule->promises) = (struct promise){waiter->uid, gpus};
     return out;
 }

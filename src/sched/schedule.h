@@ -51,9 +51,16 @@ struct waiter_schedule {
     bool ready;            /* it could start now */
     bool barred;           /* it is preemptible, and a hold stands */
     const char *slurm_job; /* that holds the machine, if the waiter is outside it; or NULL */
+    bool waits_for_own; /* max-gpus lets it start only once other jobs of its user's have ended */
     size_t counts[AVAILABILITIES];
     const struct record *reservation, *rival; /* one behind each of those two counts, or NULL */
     int64_t estimate_us;                      /* of its start, after those ahead of it */
+};
+
+/* What a waiter that keeps GPUs will add to its user's holding. */
+struct promise {
+    uid_t uid;
+    double gpus;
 };
 
 /* Of the claims and waiters beneath one claim, or beneath none. */
@@ -62,6 +69,7 @@ struct schedule {
     const struct machine_state *machine;
     const struct record *scope;
     LIST_OF(struct gpu_schedule) gpus; /* in the machine's order */
+    LIST_OF(struct promise) promises;
 
     /* The GPUs of the latest waiter: a sweep's waiters share one list. */
     const char **listed_uuids;
@@ -72,6 +80,9 @@ struct schedule {
 struct schedule schedule_begin(struct pool *pool, const struct machine_state *machine,
                                const struct record *scope);
 struct waiter_schedule schedule_add(struct schedule *schedule, const struct record *waiter);
+
+/* How many more GPUs its user's max-gpus leaves a waiter, after those that have been added. */
+double schedule_allowance(const struct schedule *schedule, const struct record *waiter);
 
 /* A hold bars whatever would yield from the whole machine. */
 static inline bool schedule_bars(const struct schedule *schedule, const struct record *waiter)

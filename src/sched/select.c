@@ -1,8 +1,10 @@
 #include "sched/select.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "sched/holding.h"
 #include "sched/lineage.h"
 
 /* A GPU with more in use is ranked as busy without reading its processes. */
@@ -31,7 +33,7 @@ bool select_is_of_type(const struct gpu *gpu, const char *type)
 static bool accepts_broken(const struct gpu *gpu, const struct request *request,
                            const struct record *asker)
 {
-    return gpu->uuid && (request->accepts_broken || fit_is_held(gpu, asker));
+    return gpu->uuid && ((request->accepts_broken && !gpu->closed) || fit_is_held(gpu, asker));
 }
 
 static enum verdict judge_for_good(const struct gpu *gpu, const struct capacity *capacity,
@@ -211,7 +213,7 @@ static void gather_on_one_node(ranking *fitting, size_t limit)
 }
 
 static void pick(struct pool *pool, const struct request *request, const struct record *renews,
-                 struct selection *selection)
+                 double allowance, struct selection *selection)
 {
     ranking fitting = {0};
     FOR_EACH(assessment, selection->assessments)
@@ -227,11 +229,32 @@ static void pick(struct pool *pool, const struct request *request, const struct 
         const struct gpu *gpu = ranked->assessment->gpu;
         if (!lead && count_with(selection, gpu, false) >= selection->needed)
             lead = gpu;
-        if (lead && go_together(lead, gpu) && selection->picked.count < limit) {
+        double fraction = holding_fraction(gpu, request->demand.claim_bytes);
+        if (lead && go_together(lead, gpu) && selection->picked.count < limit &&
+            fraction <= allowance) {
+            allowance -= fraction;
             ranked->assessment->picked = true;
             *LIST_ADD(pool, selection->picked) = gpu;
         }
     }
+    if (lead && selection->picked.count < selection->needed) {
+        selection->waits_for_own = true;
+        selection->picked.count = 0;
+        FOR_EACH(assessment, selection->assessments)
+            assessment->picked = false;
+    }
+}
+
+/* How many of the GPUs that it could ever have would stay within so many. */
+static size_t count_allowed(const struct selection *selection, const struct request *request,
+                            double allowance)
+{
+    double fraction = 1;
+    FOR_EACH(assessment, selection->assessments)
+        if (!verdict_is_final(assessment->verdict))
+            fraction =
+                MIN(fraction, holding_fraction(assessment->gpu, request->demand.claim_bytes));
+    return (size_t)MAX(0, MIN(allowance / fraction, INT_MAX));
 }
 
 /* A CUDA context cannot move, so a reservation gets other GPUs only on top of all that it has. */
@@ -270,15 +293,24 @@ struct selection select_gpus(struct pool *pool, const struct machine_state *mach
         selection.fitting = MAX(selection.fitting, fitting);
         selection.possible = MAX(selection.possible, possible);
     }
+    bool is_limited = holding_is_limited(asker);
+    double allowance = is_limited ? schedule_allowance(&schedule, asker) : INT_MAX;
+    size_t ever_allowed = count_allowed(
+        &selection, request, is_limited ? asker->max_gpus.value + HOLDING_SLACK : INT_MAX);
     selection.needed = is_exact(request)   ? request->listed.count
-                       : request->all_gpus ? MAX(1, selection.possible)
+                       : request->all_gpus ? MAX(1, MIN(selection.possible, ever_allowed))
                                            : (size_t)request->min_gpus;
+    selection.max_gpus_text = request->max_gpus_text;
+    selection.exceeds_limit = selection.needed > ever_allowed;
+    selection.waits_for_own = selection.needed > count_allowed(&selection, request, allowance);
     if (may_pick)
-        pick(pool, request, asker->renews, &selection);
+        pick(pool, request, asker->renews, allowance, &selection);
 
     if (selection.picked.count > 0 || request->min_gpus == 0)
         selection.outcome = OUTCOME_GRANTED;
+    else if (selection.possible < selection.needed || selection.exceeds_limit)
+        selection.outcome = OUTCOME_NEVER;
     else
-        selection.outcome = selection.possible < selection.needed ? OUTCOME_NEVER : OUTCOME_NOT_NOW;
+        selection.outcome = OUTCOME_NOT_NOW;
     return selection;
 }

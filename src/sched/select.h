@@ -30,6 +30,7 @@ struct request {
     gpu_refs spared;      /* that `place` leaves to their borrowers */
     gpu_refs inherited;
     const char *inherited_bound; /* the variable that leaves only `inherited`, or NULL */
+    const char *max_gpus_text;   /* where the asker's limit is set, or NULL */
 };
 
 struct assessment {
@@ -54,6 +55,10 @@ struct selection {
     size_t needed, fitting, possible;       /* GPUs of one group: asked for, now, and ever */
     size_t place, queue_length;             /* among the waiters of the same scope, from 1 */
     int64_t queued_us;                      /* the arrival that earned that place */
+
+    /* The asker's max-gpus is in the way: for good, or until other jobs of theirs have ended. */
+    bool exceeds_limit, waits_for_own;
+    const char *max_gpus_text;
 };
 
 /* Decides for `asker`, a waiter's record. It has just arrived unless the ledger has its ID. */

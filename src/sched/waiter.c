@@ -247,6 +247,9 @@ static bool is_outdated(const struct record *written, const struct record *wante
     return written->min_gpus != wanted->min_gpus ||
            written->demand.claim_bytes != wanted->demand.claim_bytes ||
            written->demand.available_bytes != wanted->demand.available_bytes ||
+           written->max_gpus.known != wanted->max_gpus.known ||
+           written->max_gpus.value != wanted->max_gpus.value || written->weight != wanted->weight ||
+           written->time_limit_ms != wanted->time_limit_ms ||
            written->more_tasks != wanted->more_tasks ||
            !text_equal(written->replaces, wanted->replaces);
 }

@@ -23,7 +23,7 @@ static const struct option_spec settings[] = {
     {"aliases", .type = OPTION_TEXTS},
     {"health", .type = OPTION_TEXT, .fallback = "/health"},
     {"min-replicas", 0, OPTION_INTEGER, "N", .fallback = "0", .max = REPLICA_LIMIT},
-    {"max-replicas", 0, OPTION_INTEGER, "N", .fallback = "1", .max = REPLICA_LIMIT},
+    {"max-replicas", 0, OPTION_INTEGER, "N", .fallback = "1", .min = 1, .max = REPLICA_LIMIT},
     {"parallel", 0, OPTION_INTEGER, "N", .fallback = "4", .min = 1, .max = 1000000},
     {"idle", .type = OPTION_DURATION, .fallback = "10m"},
     {"start-timeout", .type = OPTION_DURATION, .fallback = "15m", .min = 1},
@@ -180,8 +180,10 @@ static int check_aliases(const catalogue *entries, const struct catalogue_entry 
 
 int catalogue_read(struct pool *pool, const char *path, catalogue *out, struct error *err)
 {
-    static const struct section_format format = {choose_table, "[chat]", "command", CATALOGUE_LIMIT,
-                                                 false};
+    static const struct section_format format = {.choose = choose_table,
+                                                 .example = "[chat]",
+                                                 .verbatim = "command",
+                                                 .limit = CATALOGUE_LIMIT};
     section_list sections;
     int result = sections_read(pool, path, &format, &sections, err);
     *out = (catalogue){0};

@@ -1,21 +1,19 @@
 #include "serving/room.h"
 
-#include <unistd.h>
-
-#include "base/clock.h"
+#include "claim/lease.h"
 #include "gpu/visible.h"
 #include "ledger/ledger.h"
 #include "ledger/nesting.h"
+#include "limits/limits.h"
 #include "node/attribute.h"
 #include "sched/lineage.h"
 #include "sched/place.h"
 #include "types/gpu_usage.h"
 
 static gpu_refs pick(struct pool *pool, struct place_input machine,
-                     const struct place_request *request)
+                     const struct place_request *request, const struct user_limits *own)
 {
-    struct record asker = {
-        .kind = RECORD_WAITER, .id = "replica", .uid = geteuid(), .since_us = clock_now_us()};
+    struct record asker = lease_asker("replica", own);
     asker.ancestors = nesting_inherited(pool, &machine.records->claims, true);
     lineage_link(&machine.records->claims, &asker);
     machine.workers = &(worker_list){0};
@@ -35,7 +33,8 @@ bool room_is_free(const struct observation *seen, const struct place_request *re
     FOR_EACH(view, seen->snapshot.gpus)
         *LIST_ADD(&pool, gpus) = view->gpu;
     struct place_input machine = {&gpus, &seen->records, .slurm_job = slurm_job_of(seen)};
-    return request->gpu_count == 0 || pick(&pool, machine, request).count > 0;
+    return request->gpu_count == 0 ||
+           pick(&pool, machine, request, &(struct user_limits){0}).count > 0;
 }
 
 /* Where its processes cannot be told, as in a container, it is taken to use what it has claimed. */
@@ -92,9 +91,13 @@ bool room_find(struct observer *observer, const struct room_query *query, struct
     AUTO_OBSERVATION struct observation *seen = observer_latest(observer);
     gpu_list gpus = {0};
     struct records records;
+    AUTO_LIMITS struct limits limits = {0};
+    struct user_limits own;
     if (query->leaving.count + query->candidates.count == 0 ||
+        limits_open_own(&limits, &own, &(struct error){0}) < 0 ||
         !read_afresh(observer, pool, &gpus, &records))
         return false;
+    limits_close_gpus(&limits, pool, &gpus);
     /* A replica that can queue gets its turn among the waiters, and may be one of them. */
     if (!query->request->will_borrow)
         records.waiters.count = 0;
@@ -104,14 +107,15 @@ bool room_find(struct observer *observer, const struct room_query *query, struct
     struct place_input machine = {&gpus, &records, .slurm_job = slurm_job_of(seen),
                                   .spared_claims = query->spared};
     LIST_OF(string_list) freed = {0};
-    gpu_refs picked = pick(pool, machine, query->request);
+    gpu_refs picked = pick(pool, machine, query->request, &own);
     while (picked.count == 0 && freed.count < query->candidates.count) {
         string_list held = forget_claim(&gpus, &records, query->candidates.items[freed.count]);
         *LIST_ADD(pool, freed) = held;
-        picked = pick(pool, machine, query->request);
+        picked = pick(pool, machine, query->request, &own);
     }
     for (size_t i = 0; i < freed.count; i++) {
-        bool is_needed = false;
+        /* Under max-gpus, the last one was needed wherever it is. */
+        bool is_needed = picked.count > 0 && own.of[LIMIT_MAX_GPUS].binds && i + 1 == freed.count;
         FOR_EACH(gpu, picked)
             is_needed |= gpu_is_held_by(*gpu, &freed.items[i]);
         if (is_needed)

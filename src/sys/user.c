@@ -1,19 +1,27 @@
 #include "sys/user.h"
 
+#include <grp.h>
 #include <pwd.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
 #include "base/units.h"
 
-#define ENTRY_LIMIT MIB
+#define ENTRY_LIMIT (16 * MIB)
 #define LOOKUP_TIMEOUT_MS 1000
 
+/* Some back ends give one of these for an entry that is not there. */
+static int lookup_result(int code, bool is_found)
+{
+    return is_found ? 0 : code == 0 || code == ESRCH ? -ENOENT : -code;
+}
+
 /* By name, or with NULL by number. The entry's texts are put in `pool`. */
-static bool find_account(struct pool *pool, const char *name, uid_t uid, struct passwd *entry)
+static int find_account(struct pool *pool, const char *name, uid_t uid, struct passwd *entry)
 {
     struct passwd *found = NULL;
     int code = ERANGE;
@@ -22,7 +30,7 @@ static bool find_account(struct pool *pool, const char *name, uid_t uid, struct 
         code = name ? getpwnam_r(name, entry, buffer, size, &found)
                     : getpwuid_r(uid, entry, buffer, size, &found);
     }
-    return code == 0 && found;
+    return lookup_result(code, found != NULL);
 }
 
 static const char *user_number(struct pool *pool, uid_t uid)
@@ -34,15 +42,50 @@ const char *user_name(struct pool *pool, uid_t uid)
 {
     AUTO_POOL struct pool scratch = {0};
     struct passwd entry;
-    return find_account(&scratch, NULL, uid, &entry) ? pool_strdup(pool, entry.pw_name)
-                                                     : user_number(pool, uid);
+    return find_account(&scratch, NULL, uid, &entry) == 0 ? pool_strdup(pool, entry.pw_name)
+                                                          : user_number(pool, uid);
 }
 
 const char *user_home(struct pool *pool, const char *name)
 {
     AUTO_POOL struct pool scratch = {0};
     struct passwd entry;
-    return find_account(&scratch, name, 0, &entry) ? pool_strdup(pool, entry.pw_dir) : NULL;
+    return find_account(&scratch, name, 0, &entry) == 0 ? pool_strdup(pool, entry.pw_dir) : NULL;
+}
+
+int user_membership(struct pool *pool, uid_t uid, bool with_groups, struct membership *out)
+{
+    struct passwd entry;
+    int result = find_account(pool, NULL, uid, &entry);
+    *out = (struct membership){.uid = uid, .name = result == 0 ? entry.pw_name : NULL};
+    if ((result < 0 && result != -ENOENT) || !with_groups)
+        return result == -ENOENT ? 0 : result;
+
+    gid_t *gids = pool_alloc(pool, NGROUPS_MAX + 1, sizeof *gids);
+    int count = out->name ? NGROUPS_MAX : 0;
+    if (out->name && getgrouplist(out->name, entry.pw_gid, gids, &count) < 0)
+        return -E2BIG;
+    for (int i = 0; i < count; i++)
+        *LIST_ADD(pool, out->groups) = gids[i];
+    if (uid != geteuid())
+        return 0;
+    /* A login or a container can have groups that the directory does not list. */
+    gids[0] = getegid();
+    count = 1 + getgroups(NGROUPS_MAX, gids + 1);
+    for (int i = 0; i < count; i++)
+        *LIST_ADD(pool, out->groups) = gids[i];
+    return 0;
+}
+
+int user_find_group(const char *name, gid_t *out)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct group entry, *found = NULL;
+    int code = ERANGE;
+    for (size_t size = KIB; code == ERANGE && size <= ENTRY_LIMIT; size *= 4)
+        code = getgrnam_r(name, &entry, pool_alloc(&pool, size, 1), size, &found);
+    *out = found ? found->gr_gid : 0;
+    return lookup_result(code, found != NULL);
 }
 
 /* There is one lookup at a time, so a server that never answers costs one thread. */

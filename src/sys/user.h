@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "base/pool.h"
+#include "base/list.h"
 
 /* The user's name, or the number of one who has none. */
 NEVER_NULL const char *user_name(struct pool *pool, uid_t uid);
@@ -16,6 +16,16 @@ NEVER_NULL const char *user_name_promptly(struct pool *pool, uid_t uid);
 
 /* The home folder of the user with this name, or NULL. */
 const char *user_home(struct pool *pool, const char *name);
+
+struct membership {
+    uid_t uid;
+    const char *name; /* NULL if the user has no account */
+    LIST_OF(gid_t) groups;
+};
+
+/* These two tell a directory that fails, which is an error, from one that has no such entry. */
+int user_membership(struct pool *pool, uid_t uid, bool with_groups, struct membership *out);
+int user_find_group(const char *name, gid_t *out); /* -ENOENT if there is none */
 
 /* An XDG path: "$VARIABLE/gpuherd/NAME", else "$HOME/FALLBACK/gpuherd/NAME", else NULL. */
 const char *user_xdg_path(struct pool *pool, const char *variable, const char *fallback,

@@ -69,8 +69,11 @@ struct gpu {
     bool works_for_unseen;  /* it is busy, but with no process that is listed */
     bool processes_unknown; /* its driver lists none, so an empty list says nothing */
 
-    const char
-        *slurm_job; /* joined in: one that holds the machine, unless the reader is in a job */
+    /* Joined in. */
+    const char *slurm_job; /* one that holds the machine, unless the reader is in a job */
+    bool closed;           /* by limits.ini, which `error` then says in place of these two */
+    const char *driver_error;
+    bool driver_error_lasts;
 
     /* Known unless there is an error. Used and free leave out the driver's own reserve. */
     struct reading total_bytes, used_bytes, free_bytes;

@@ -46,6 +46,7 @@ struct placement {
     int64_t expires_in_ms;
     bool borrow_only; /* the lease is for `borrow --lease` alone */
     bool is_hopeless; /* of a wait on this machine: the GPUs could never be had. It is not sent. */
+    bool exceeds_limit; /* which is why; nor is this sent */
     const char *reason;
     int64_t requests; /* of the least loaded worker, if that was `too_many`; or 0 */
 };

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/list.h"
+#include "base/reading.h"
 
 #define WHOLE_GPU 0 /* as a claim's size */
 #define RECORD_ID_LIMIT 64
@@ -24,7 +25,9 @@ enum record_kind {
     RECORD_WAITER,
     RECORD_HOLD, /* bars borrowers from the machine */
     RECORD_WORKER_LEASE,
-    RECORD_BORROWER, /* what a borrower is doing; it holds nothing */
+    RECORD_BORROWER,  /* what a borrower is doing; it holds nothing */
+    RECORD_IDLE_NOTE, /* since when the reservation that it `replaces` has had no process */
+    RECORD_PAST_USE,  /* from an agent's account */
 };
 
 enum claim_purpose {
@@ -53,6 +56,13 @@ struct borrower_progress {
     enum borrower_stage stage;
     int64_t starts, yields, failures; /* of its service, in all */
 };
+
+struct past_use {
+    uid_t uid;
+    double gpu_secs; /* decayed */
+};
+
+typedef LIST_OF(struct past_use) past_use_list;
 
 /* From SIGTERM at the end of a job's --time to SIGKILL. */
 #define TIME_LIMIT_GRACE_MS 30000
@@ -101,6 +111,8 @@ struct record {
     int more_tasks;  /* that it stands for, beyond one */
     int64_t turn_us; /* of a job's: when its next task came due, from which it is ranked; or 0 */
     int64_t poll_ms; /* 0 for one of release 0.1, which wakes no other waiter of its user */
+    struct reading max_gpus; /* its user's limit, so that nobody else has to look them up */
+    double weight;           /* the same; 0 stands for 1 */
 
     /* Of a claim. */
     int64_t queued_us;        /* the arrival whose place in the queue it used, or 0 */
@@ -117,6 +129,9 @@ struct record {
 
     const char *slurm_job; /* of a hold that lasts until this job's Epilog; or NULL */
     struct borrower_progress progress;
+    bool ends_reservation; /* of an idle note; its `note` then names the limit */
+    const char *gave_way;  /* of a reservation that such a note has ended: that limit; or NULL */
+    past_use_list past_use;
 
     /* A `run` beneath a claim divides it. */
     string_list ancestors;       /* IDs, outermost first */
@@ -155,7 +170,7 @@ typedef LIST_OF(const struct record *) record_refs;
 /* The ledger at one moment. */
 struct records {
     record_list claims; /* that stand, oldest first */
-    record_list waiters, holds, worker_leases, borrowers;
+    record_list waiters, holds, worker_leases, borrowers, idle_notes, past_uses;
     record_list ended;    /* left by processes that are gone; the claims tell who was served last */
     string_list problems; /* a sentence on each thing that was passed over */
     bool may_have_losses; /* it is empty, or was found so while jobs ran */

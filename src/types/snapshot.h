@@ -81,8 +81,9 @@ static inline enum answer gpu_view_intruder(const struct gpu_view *view,
 
 struct snapshot {
     const char *host;
-    const char *driver; /* its version, or NULL if there is none */
-    const char *note;   /* why there is none */
+    const char *driver;         /* its version, or NULL if there is none */
+    const char *note;           /* why there is none */
+    const char *limits_mistake; /* in limits.ini, or NULL */
     LIST_OF(struct gpu_view) gpus;
     record_views borrowers;   /* also those that hold no GPU */
     record_views waiting;     /* in the order in which they will be served */

@@ -78,6 +78,13 @@ class Machine:
             made.chmod(0o755)
         return path
 
+    def write_limits(self, content: str | bytes) -> Path:
+        """Replace limits.ini in one step."""
+        draft = self.config_dir / "draft"
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.chmod(0o644)
+        return draft.replace(self.config_dir / "limits.ini")
+
     def environment(self, uid: int | None = None) -> dict[str, str]:
         home = self.home(uid)
         return {

@@ -99,7 +99,7 @@ TEST(claims_that_name_each_other_make_no_loop)
         (struct record){.id = "a", .ancestors = strings_split(&pool, "b", ",")};
     *LIST_ADD(&pool, records.claims) =
         (struct record){.id = "b", .ancestors = strings_split(&pool, "a,b", ",")};
-    lineage_link_all(&records);
+    lineage_link_all(&pool, &records);
     assert_null(records.claims.items[0].parent);
     assert_ptr_equal(records.claims.items[1].parent, &records.claims.items[0]);
 }

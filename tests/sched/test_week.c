@@ -1,6 +1,8 @@
 /* The real step function and queue, through a lab's week in simulated time. */
 #include "unit.h"
 
+#include <math.h>
+
 #include "week.h"
 
 /* The longest job takes under ten hours, and one for all GPUs may wait out two rounds of them. */
@@ -38,5 +40,35 @@ TEST(nobody_starves_beside_a_user_who_always_has_work)
     assert_true(week.busy_gpu_hours > 0.8 * GPUS * 24 * 7);
 }
 
-RUN_TESTS(cmocka_unit_test(nothing_is_overcommitted_and_less_stands_idle_than_under_other_rules),
+static double weight_error(double weight, bool has_account, uint64_t seed)
+{
+    struct outcome_of_week week = week_play_rivals(
+        (struct lab_policy){.weights = {0, weight, 1}, .has_account = has_account}, seed);
+    assert_int_equal(week.overcommits, 0);
+    assert_true(week.busy_gpu_hours > 0.99 * GPUS * 24 * 7);
+    double miss = fabs(week.gpu_hours[1] / week.gpu_hours[2] / weight - 1);
+    print_message("weight %g, %s account: %.1f%% off\n", weight, has_account ? "an" : "no",
+                  100 * miss);
+    return miss;
+}
+
+TEST(two_users_who_always_have_work_get_time_by_their_weights)
+{
+    static const double weights[] = {1, 1.4, 2, 3, 10, 0.25};
+    for (size_t i = 0; i < ARRAY_SIZE(weights); i++)
+        assert_true(weight_error(weights[i], true, i) < 0.1);
+    assert_true(weight_error(3, false, 1) < 0.2); /* by what they hold alone */
+}
+
+TEST(a_user_never_passes_max_gpus_and_keeps_none_from_others)
+{
+    struct outcome_of_week week = week_play_rivals(
+        (struct lab_policy){.weights = {0, 5, 1}, .max_gpus = {0, 2}, .has_account = true}, 1);
+    assert_true(week.most_gpus[1] == 2 && week.gpu_hours[1] > 0.99 * 2 * 24 * 7);
+    assert_true(week.busy_gpu_hours > 0.99 * GPUS * 24 * 7);
+}
+
+RUN_TESTS(cmocka_unit_test(two_users_who_always_have_work_get_time_by_their_weights),
+          cmocka_unit_test(a_user_never_passes_max_gpus_and_keeps_none_from_others),
+          cmocka_unit_test(nothing_is_overcommitted_and_less_stands_idle_than_under_other_rules),
           cmocka_unit_test(nobody_starves_beside_a_user_who_always_has_work))

@@ -67,7 +67,10 @@ static struct records read_ledger(struct pool *pool, const struct week *week)
     for (size_t i = 0; i < USERS; i++)
         if (week->last_ended[i])
             *LIST_ADD(pool, records.ended) = week->last_ended[i]->process->record;
-    lineage_link_all(&records);
+    struct record *account = week->policy.has_account ? LIST_ADD(pool, records.past_uses) : NULL;
+    for (uid_t uid = 0; account && uid < USERS; uid++)
+        *LIST_ADD(pool, account->past_use) = (struct past_use){uid, week->past_gpu_secs[uid]};
+    lineage_link_all(pool, &records);
     return records;
 }
 
@@ -99,6 +102,15 @@ static void write_record(struct week *week, struct process *process, struct reco
     process->record = record;
 }
 
+void current_forget(struct work *work)
+{
+    struct process *process = work->process;
+    for (int i = 0; i < GPUS; i++)
+        pool_clear(&process->reading_pools[i]);
+    pool_clear(&process->sleep_pool);
+    pool_clear(&process->waiter.pool);
+}
+
 static void start(struct week *week, struct work *work, const struct waiter_step *step,
                   const struct records *records)
 {
@@ -116,10 +128,7 @@ static void start(struct week *week, struct work *work, const struct waiter_step
     FOR_EACH(duty, duties)
         if (duty_is_alert(duty))
             wake(week, duty->waiter->pid, WAKE_LEDGER);
-    for (int i = 0; i < GPUS; i++)
-        pool_clear(&process->reading_pools[i]);
-    pool_clear(&process->sleep_pool);
-    pool_clear(&process->waiter.pool);
+    current_forget(work);
 }
 
 static void fall_asleep(const struct week *week, struct process *process,
@@ -186,6 +195,8 @@ static void launch(struct week *week, struct work *work)
         .pid = pid_of(week, work),
         .since_us = week->now_us,
         .time_limit_ms = work->time_limit_ms,
+        .max_gpus = {week->policy.max_gpus[work->uid], week->policy.max_gpus[work->uid] > 0},
+        .weight = week->policy.weights[work->uid],
     };
     process->waiter =
         (struct waiter){.waits = true, .deadline_us = NO_DEADLINE, .poll_ms = POLL_MS};

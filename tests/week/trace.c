@@ -117,3 +117,15 @@ work_list trace_make(struct pool *pool, uint64_t seed, bool backlog)
     LIST_SORT(maker.work, compare_arrivals);
     return maker.work;
 }
+
+work_list trace_make_endless(struct pool *pool, uint64_t seed, uid_t uid)
+{
+    struct maker maker = {.pool = pool, .seed = seed * USERS + uid};
+    for (int64_t total_us = 0; total_us < 2 * GPUS * DAYS * DAY_US;) {
+        struct work work = {.uid = uid, .gpu_count = 1, .used_bytes = 60 * GIB};
+        int64_t duration_us = minutes(&maker, 20, 480);
+        add_jobs(&maker, work, 1, duration_us);
+        total_us += duration_us;
+    }
+    return maker.work;
+}

@@ -1,6 +1,10 @@
 /* The machine and the clock. It judges the rules with nothing of the code under test. */
 #include "week.h"
 
+#include <math.h>
+
+#define HALF_LIFE_US (7 * DAY_US)
+#define RIVALS_WAITERS 3
 #define LOAD_US (MINUTE_US / 3) /* from a job's start until it has its memory */
 
 struct load {
@@ -150,6 +154,61 @@ static void account(struct week *week, int64_t span_us)
     week->outcome.idle_gpu_hours += MIN(idle, wanted) * hours;
     week->outcome.gathering_gpu_hours += gathers ? MIN(idle, wanted) * hours : 0;
     week->outcome.busy_gpu_hours += (GPUS - idle) * hours;
+}
+
+static void account_users(struct week *week, int64_t span_us)
+{
+    double held[USERS] = {0};
+    FOR_EACH(work, week->live)
+        held[(*work)->uid] += __builtin_popcount((*work)->gpus);
+    for (uid_t uid = 0; uid < USERS; uid++) {
+        week->outcome.gpu_hours[uid] += held[uid] * (double)span_us / HOUR_US;
+        week->outcome.most_gpus[uid] = MAX(week->outcome.most_gpus[uid], held[uid]);
+        week->past_gpu_secs[uid] *= exp2(-(double)span_us / HALF_LIFE_US);
+        week->past_gpu_secs[uid] += held[uid] * (double)span_us / 1e6;
+    }
+}
+
+/* Returns whether any of the user's work has arrived. */
+static bool top_up(struct week *week, uid_t uid)
+{
+    size_t waiting = 0;
+    FOR_EACH(work, week->live)
+        waiting += (*work)->uid == uid && (*work)->state == WORK_WAITING;
+    FOR_EACH(work, week->work) {
+        if (waiting < RIVALS_WAITERS && work->uid == uid && work->state == WORK_TO_COME) {
+            work->arrival_us = week->now_us;
+            arrive(week, work);
+            return true;
+        }
+    }
+    return false;
+}
+
+struct outcome_of_week week_play_rivals(struct lab_policy policy, uint64_t seed)
+{
+    struct week week = {.policy = policy};
+    for (uid_t uid = 1; uid <= 2; uid++) {
+        work_list own = trace_make_endless(&week.pool, seed, uid);
+        FOR_EACH(work, own)
+            *LIST_ADD(&week.pool, week.work) = *work;
+    }
+    while (week.now_us < 7 * DAY_US) {
+        advance_running(&week, &current_rules);
+        bool has_news = top_up(&week, 1);
+        has_news |= top_up(&week, 2);
+        int64_t next_us = current_rules.serve(&week);
+        int64_t running_us = advance_running(&week, &current_rules);
+        next_us = has_news ? week.now_us + 1000 : MIN(next_us, running_us);
+        account(&week, next_us - week.now_us);
+        account_users(&week, next_us - week.now_us);
+        week.now_us = next_us;
+    }
+    FOR_EACH(work, week.live)
+        if ((*work)->state == WORK_WAITING)
+            current_forget(*work);
+    pool_clear(&week.pool);
+    return week.outcome;
 }
 
 struct outcome_of_week week_play(const struct rules *rules, uint64_t seed, bool backlog)

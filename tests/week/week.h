@@ -47,7 +47,14 @@ struct outcome_of_week {
     double busy_gpu_hours;
     double mean_wait_hours, longest_wait_hours;
     size_t jobs, overcommits, backfills;
-    size_t started_by_poll; /* and not by being woken */
+    size_t started_by_poll;                    /* and not by being woken */
+    double gpu_hours[USERS], most_gpus[USERS]; /* that each user has held: in all, and at once */
+};
+
+/* What limits.ini sets. A zero sets nothing. */
+struct lab_policy {
+    double weights[USERS], max_gpus[USERS];
+    bool has_account;
 };
 
 struct week {
@@ -57,6 +64,8 @@ struct week {
     struct work *last_ended[USERS];
     int64_t now_us;
     struct outcome_of_week outcome;
+    struct lab_policy policy;
+    double past_gpu_secs[USERS];
 };
 
 struct rules {
@@ -73,6 +82,13 @@ extern const struct rules current_rules, previous_rules, first_come_rules;
 work_list trace_make(struct pool *pool, uint64_t seed, bool backlog);
 
 struct outcome_of_week week_play(const struct rules *rules, uint64_t seed, bool backlog);
+
+/* Users 1 and 2 always have jobs waiting, of minutes to hours, under the current rules. */
+work_list trace_make_endless(struct pool *pool, uint64_t seed, uid_t uid);
+struct outcome_of_week week_play_rivals(struct lab_policy policy, uint64_t seed);
+
+/* Frees what a waiter of the current rules holds. */
+void current_forget(struct work *work);
 
 /* For the rules. */
 void week_start(struct week *week, struct work *work, unsigned gpus);
