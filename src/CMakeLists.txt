@@ -30,21 +30,21 @@ add_library(herd STATIC ${sources})
 # Not -I: sys/file.h and sys/user.h must not hide the system's headers of the same names.
 target_compile_options(herd PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(herd PUBLIC GPUHERD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(herd PUBLIC jansson Threads::Threads ${CMAKE_DL_LIBS} rt)
+target_link_libraries(herd PUBLIC jansson Threads::Threads ${CMAKE_DL_LIBS} rt m)
 
-# The report's style sheet and script become lists of bytes, for report/report.c to include.
-foreach(asset report.css report.js)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/${asset})
-    file(READ report/${asset} bytes HEX)
+# The pages' style sheets and script become lists of bytes, for their C files to include.
+foreach(asset report/report.css report/report.js usage/usage.css)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
+    file(READ ${asset} bytes HEX)
     string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
-    file(GENERATE OUTPUT assets/report/${asset}.inc CONTENT "${bytes}\n")
+    file(GENERATE OUTPUT assets/${asset}.inc CONTENT "${bytes}\n")
 endforeach()
 target_include_directories(herd PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/assets)
 
 add_executable(gpuherd bin/gpuherd.c)
 target_link_libraries(gpuherd PRIVATE herd)
 # Fewer mappings to make and to fault in at every start.
-target_link_options(gpuherd PRIVATE LINKER:-z,noseparate-code)
+target_link_options(gpuherd PRIVATE LINKER:-z,noseparate-code,--as-needed)
 set_target_properties(gpuherd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_custom_command(TARGET gpuherd POST_BUILD
     COMMAND ${CMAKE_COMMAND} -E create_symlink gpuherd ${PROJECT_BINARY_DIR}/with-gpu)

@@ -26,6 +26,10 @@ def time_ms(machine: Machine, *command: object) -> float:
     return (time.monotonic() - started) * 1000
 
 
+def warm_json_ms(machine: Machine) -> float:
+    return min(time_ms(machine, "gpuherd", "history", "--json") for _ in range(3))
+
+
 def time_queries(machine: Machine, scene: str) -> Iterator[Figure]:
     find = ("find", store(machine) / "runs")
     listing_ms = [time_ms(machine, *find, "-name", "absent") for _ in range(ROUNDS)]
@@ -50,6 +54,12 @@ def measure(machine: Machine) -> Iterator[Figure]:
     [entry] = runs(machine)
     midnight = time.time() // DAY_SECS * DAY_SECS
 
+    tenth = entry | {"exit_code": 0}
+    for number in range(1, RUNS // 10 + 1):
+        plant(store(machine), tenth, midnight - number * DAY_SECS / RUNS, indexed=False)
+    tenth_ms = warm_json_ms(machine)
+    yield Figure(f"{RUNS // 10} runs: history --json, cached", tenth_ms / 1000, "s")
+
     for scene, days in (("a year", 365), ("one day", 1)):
         # Moved, not deleted: ext4 is slow to make files just after it has freed many.
         store(machine).rename(machine.root / f"before {scene}")
@@ -58,3 +68,5 @@ def measure(machine: Machine) -> Iterator[Figure]:
             ended_secs = midnight - number * days * DAY_SECS / (RUNS + 1)
             plant(store(machine), run, ended_secs, indexed=number <= 20)
         yield from time_queries(machine, scene)
+        growth = warm_json_ms(machine) / tenth_ms
+        yield Figure(f"{scene}: --json to a tenth of the runs", growth, "x", at_most=12)

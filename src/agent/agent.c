@@ -9,6 +9,7 @@
 #include "agent/listen.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "claim/idle_reservations.h"
 #include "sys/program.h"
 
 #define MAX_FLEET_INTERVAL_MS 2000
@@ -20,6 +21,8 @@ struct agent {
     struct link *link; /* or NULL */
     struct observation *shown;
     struct agent_view view;
+    struct limits limits; /* this and the watch are the observer's thread's */
+    struct idle_watch idle_watch;
 };
 
 static void refresh_view(struct agent *agent)
@@ -49,6 +52,21 @@ static void on_signal(evutil_socket_t signals, short what, void *loop)
     event_base_loopbreak(loop);
 }
 
+/* So that a waiter need not watch an idle reservation for the whole of idle-reserve itself. */
+static void watch_reservations(struct agent *agent, const struct observation *seen)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct error err;
+    if (limits_refresh(&agent->limits, &err) < 0)
+        log_warn("%s", err.text);
+    if (!idle_watch_is_due(&agent->idle_watch, &agent->limits, &seen->records))
+        return;
+    gpu_list gpus = {0};
+    FOR_EACH(view, seen->snapshot.gpus)
+        *LIST_ADD(&pool, gpus) = view->gpu;
+    idle_watch_look(&agent->idle_watch, &agent->limits, &gpus, &seen->records, NULL);
+}
+
 static void on_reading(void *state, const struct observation *seen)
 {
     struct agent *agent = state;
@@ -60,6 +78,10 @@ static void on_reading(void *state, const struct observation *seen)
     eventfd_write(agent->wakeup_fd, 1);
     if (agent->parts.launcher)
         launcher_notify(agent->parts.launcher);
+    if (agent->view.accountant)
+        accountant_notify(agent->view.accountant);
+    if (!seen->failure)
+        watch_reservations(agent, seen);
 }
 
 static void on_inventory(void *state, const char *text, bool has_servers)
@@ -100,8 +122,12 @@ static int start(struct agent *agent, struct http_server **server, struct error 
         plan->listen ? listen_open(agent->loop, plan->listen, &agent->view, server, err) : 0;
     if (result == 0 && plan->fleet)
         result = launcher_open(&launcher, &parts->launcher, err);
+    if (result == 0 && plan->usage_folder)
+        result = accountant_open(plan->usage_folder, plan->self.node, interval_ms, &agent->view.accountant, err);
     if (result == 0)
         result = observer_start(&observer, &parts->observer, err);
+    if (result == 0 && plan->usage_folder && (result = accountant_start(agent->view.accountant, parts->observer, err)) == 0)
+        log_say("keeping the account in %s", plan->usage_folder);
     if (result == 0 && plan->fleet)
         result = plan->transport->start(parts, &agent->link, err);
     return result == 0 && plan->fleet ? launcher_start(parts->launcher, parts->observer, err)
@@ -125,6 +151,8 @@ int agent_run(const struct agent_plan *plan, struct error *err)
     if (event_base_dispatch(agent.loop) < 0)
         result = error_set(err, errno, "the agent's loop failed");
     http_server_close(server);
+    if (agent.view.accountant)
+        accountant_stop(agent.view.accountant);
     if (plan->fleet) {
         plan->transport->stop(agent.link);
         launcher_stop(agent.parts.launcher);

@@ -1,6 +1,7 @@
 /* The agent: it watches this machine for a fleet, for Prometheus, or for both. */
 #pragma once
 
+#include "agent/accountant.h"
 #include "agent/counters.h"
 #include "fleet/message.h"
 #include "fleet/target.h"
@@ -14,6 +15,7 @@ struct agent_plan {
     const struct address *listen; /* or NULL */
     const char *cgroup;           /* or NULL */
     const char *catalogue_path;   /* or NULL */
+    const char *usage_folder; /* or NULL */
     int64_t interval_ms, driver_timeout_ms;
 };
 

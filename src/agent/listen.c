@@ -24,6 +24,8 @@ static void answer_metrics(const struct agent_view *view, struct http_request *r
     metrics_print_agent(!reading_failure(view), connected, out);
     struct totals totals = counters_totals(view->counters);
     metrics_print_totals(&totals, out);
+    if (view->accountant)
+        metrics_print_account(view->accountant, out);
     metrics_print(view->snapshot, view->workers, out);
     fclose(out);
     http_respond(request, 200, EXPOSITION_TYPE, "", (struct bytes){text, size});

@@ -1,6 +1,7 @@
 /* The agent's /metrics and /healthz. */
 #pragma once
 
+#include "agent/accountant.h"
 #include "agent/counters.h"
 #include "net/http_server.h"
 #include "types/snapshot.h"
@@ -13,6 +14,7 @@ struct agent_view {
     const char *failure; /* why it failed, or NULL */
     bool has_fleet, fleet_connected;
     struct counters *counters;
+    struct accountant *accountant; /* or NULL */
 };
 
 /* The view must outlive the server. */

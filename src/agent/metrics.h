@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "agent/accountant.h"
 #include "agent/counters.h"
 #include "types/snapshot.h"
 #include "types/worker.h"
@@ -14,3 +15,4 @@ void metrics_print(const struct snapshot *snapshot, const worker_list *workers, 
 void metrics_print_agent(bool up, struct reading fleet_connected, FILE *out);
 
 void metrics_print_totals(const struct totals *totals, FILE *out);
+void metrics_print_account(struct accountant *accountant, FILE *out);

@@ -73,6 +73,6 @@ void settled_peak_note(void *owner, gpu_list *gpus, const struct summary *so_far
     (void)gpus;
     struct settled_peak *peak = owner;
     if (sizing_settle(&peak->settling, clock_now_ms() - peak->started_ms,
-                      (int64_t)so_far->peak_fullest_gpu_bytes.value, has_computed))
+                      (int64_t)so_far->gpu_demand_bytes.value, has_computed))
         publish(peak, so_far->gpu_capacity_bytes);
 }

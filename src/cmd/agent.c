@@ -1,3 +1,4 @@
+#include "account/store.h"
 #include "cmd/commands.h"
 #include "cmd/fleet_options.h"
 #include "cmd/shared_options.h"
@@ -9,6 +10,8 @@ static const struct option_spec options[] = {
      .help = "Serve /metrics and /healthz here; a port alone is on 127.0.0.1"},
     {"models", 0, OPTION_TEXT, "FILE",
      .help = "The servers that gateways may have it start (default: models.ini beside config.ini)"},
+    {"usage-dir", 0, OPTION_TEXT, "DIR",
+     .help = "Keep the account for `gpuherd usage` here (default: " ACCOUNT_FOLDER ", if you can write there)"},
     {"borrow-only", .help = "Lease this machine's GPUs only to borrowers, as on a Slurm node"},
     {"interval", 'i', OPTION_DURATION, "DUR", "Between readings of the machine", .fallback = "1s",
      .min = 1},
@@ -21,8 +24,8 @@ static int agent_main(const struct args *args)
     bool has_fleet = fleet_is_wanted(args);
     if (!has_fleet && args_layer(args, "models") == LAYER_FLAG)
         error_format(&err, "--models needs a fleet; on one machine, give it to `gpuherd gateway`");
-    else if (!has_fleet && !args_text(args, "listen"))
-        error_format(&err, "an agent needs --fleet URL, --listen ADDR:PORT or both");
+    else if (!has_fleet && !args_text(args, "listen") && !account_folder_to_keep(args_text(args, "usage-dir")))
+        error_format(&err, "an agent needs --fleet URL, --listen ADDR:PORT or --usage-dir DIR");
     else
         return fleet_exec_server(args);
     return command_misused(args->command, &err);
@@ -30,8 +33,8 @@ static int agent_main(const struct args *args)
 
 const struct command agent_command = {
     .name = "agent",
-    .usage = "[--fleet URL] [--listen ADDR:PORT] [options]",
-    .summary = "Report this machine to a fleet or to Prometheus, and grant its leases",
+    .usage = "[--fleet URL] [--listen ADDR:PORT] [--usage-dir DIR] [options]",
+    .summary = "Report this machine to a fleet or to Prometheus, and keep its account",
     .options = {options, cgroup_options, fleet_options, driver_options},
     .examples = {{"Serve metrics to Prometheus", "gpuherd agent --listen 127.0.0.1:9835"},
                  {"Report this machine to a fleet", "gpuherd agent --fleet nats://hub:4222"}},

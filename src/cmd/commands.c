@@ -1,7 +1,7 @@
 #include "cmd/commands.h"
 
 const struct command_group command_groups[] = {
-    {"Who is using what?", {&status_command, &top_command, &doctor_command}},
+    {"Who is using what?", {&status_command, &top_command, &usage_command, &doctor_command}},
     {"Give my command GPUs that fit", {&run_command, &reserve_command, &release_command}},
     {"Run these while I am away",
      {&submit_command, &jobs_command, &logs_command, &wait_command, &cancel_command,

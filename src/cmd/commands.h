@@ -4,7 +4,7 @@
 #include "options/command.h"
 
 extern const struct command status_command;
-extern const struct command top_command;
+extern const struct command top_command, usage_command;
 extern const struct command run_command;
 extern const struct command reserve_command;
 extern const struct command release_command;

@@ -10,6 +10,7 @@
 #include "cmd/selection_options.h"
 #include "cmd/shared_options.h"
 #include "cmd/track.h"
+#include "gpu/frameworks.h"
 #include "history/history.h"
 #include "options/config.h"
 #include "options/dispatch.h"
@@ -58,7 +59,7 @@ static int check_usage(const struct args *args, struct error *err)
                              settled_by_lease[i]);
     if (args_layer(args, "json") == LAYER_FLAG)
         return error_say(err, EINVAL, "--json needs --dry-run or --status");
-    return 0;
+    return share_options_check(args, err);
 }
 
 struct learner {
@@ -82,7 +83,7 @@ static bool wants_tracking(const struct args *args)
     enum layer implied = args_layer(args, "job-name");
     if (memory_is_auto(args))
         implied = MAX(implied, args_layer(args, "memory"));
-    return args_flag(args, "track") || implied > args_lookup(args, "track")->layer;
+    return args_flag(args, "track") || args_text(args, "enforce") || implied > args_lookup(args, "track")->layer;
 }
 
 struct tracked_job {
@@ -157,6 +158,12 @@ static int launch(const struct args *args, const struct claim_spec *spec,
     /* That passes the claim's lock to the tracker, which with --tree would end too soon. */
     tracked.settings.publishes_peak =
         requester.claimed && spec->sibling_key && !args_flag(args, "tree");
+    tracked.settings.sampling.enforcement = enforcement_from_args(args);
+    tracked.settings.sampling.share_bytes = requester.request.demand.claim_bytes;
+    if (args_flag(args, "cap-frameworks")) {
+        string_list changes = frameworks_environment(args->pool, &requester.step.selection.picked, requester.request.demand.claim_bytes, args->operands.items[0]);
+        program_change_environment(&changes);
+    }
     int64_t started_ms = requester.claimed ? requester.claimed_ms : clock_now_ms();
     int64_t limit_ms = requester.waiter_record.time_limit_ms;
     struct supervision supervision = {
@@ -222,7 +229,7 @@ const struct command run_command = {
     .name = "run",
     .usage = "[options] [--] COMMAND...",
     .summary = "Run a command on GPUs that fit, or queue it",
-    .options = {selection_options, waiting_options, options, ntfy_options, fleet_options,
+    .options = {selection_options, waiting_options, options, share_options, ntfy_options, fleet_options,
                 all_nodes_options, remote_options, driver_options},
     .operands = OPERANDS_COMMAND,
     .examples = {{"One whole GPU, or exit 75 if none is free", "gpuherd run python train.py"},

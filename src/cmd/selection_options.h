@@ -3,11 +3,17 @@
 
 #include "claim/requester.h"
 #include "options/args.h"
+#include "types/summary.h"
 
 extern const struct option_spec selection_options[];
 
 /* A command without these always waits. */
 extern const struct option_spec waiting_options[];
+
+/* Of `run` and `submit`: keeping a job within its share. */
+extern const struct option_spec share_options[];
+enum enforcement enforcement_from_args(const struct args *args);
+int share_options_check(const struct args *args, struct error *err);
 
 bool memory_is_auto(const struct args *args);
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "account/store.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/fleet_options.h"
@@ -48,11 +49,12 @@ int servers_run_agent(const struct args *args, const struct agent_transport *tra
         .listen = args_text(args, "listen") ? &listen : NULL,
         .cgroup = args_text(args, "cgroup"),
         .catalogue_path = args_text(args, "models"),
+        .usage_folder = account_folder_to_keep(args_text(args, "usage-dir")),
         .interval_ms = args_number(args, "interval"),
         .driver_timeout_ms = args_number(args, "driver-timeout"),
     };
-    if (plan.fleet && (fleet_target_from_args(args, &target, &err) < 0 ||
-                       identity_from_args(args, &plan.self, &err) < 0))
+    if ((plan.fleet && fleet_target_from_args(args, &target, &err) < 0) ||
+        ((plan.fleet || plan.usage_folder) && identity_from_args(args, &plan.self, &err) < 0))
         return command_misused(args->command, &err);
     if (plan.listen && listen_from_args(args, &listen, &err) < 0)
         return command_fail(args->command, &err);

@@ -87,9 +87,11 @@ static int submit_main(const struct args *args)
     };
     struct job *job = &submission.job;
     if (check_usage(args, &err) < 0 || claim_spec_from_args(args, &job->spec, &err) < 0 ||
-        read_ntfy(args, job, &err) < 0)
+        share_options_check(args, &err) < 0 || read_ntfy(args, job, &err) < 0)
         return command_misused(args->command, &err);
     job->spec.time_limit_ms = args_number(args, "time");
+    job->enforcement = (int)enforcement_from_args(args);
+    job->caps_frameworks = args_flag(args, "cap-frameworks");
     job->spec.series.yields = args_flag(args, "preemptible");
     return submit_job(args->pool, &submission);
 }
@@ -98,7 +100,7 @@ const struct command submit_command = {
     .name = "submit",
     .usage = "[options] (--file FILE | [--] COMMAND...)",
     .summary = "Queue a command or a sweep, to run while you are away",
-    .options = {options, selection_options, ntfy_options, driver_options},
+    .options = {options, selection_options, share_options, ntfy_options, driver_options},
     .operands = OPERANDS_COMMAND,
     .examples = {{"One command, on a whole GPU", "gpuherd submit python train.py"},
                  {"Six trials that learn how many fit on a GPU",

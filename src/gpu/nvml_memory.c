@@ -180,6 +180,9 @@ void nvml_attribute_managed(struct gpu *gpu)
     /* Nothing tells whose pages are on the GPU now, so each is taken to have the same part there.
      */
     double resident = all_mapped > unlisted_bytes ? unlisted_bytes / all_mapped : 1;
-    for (size_t i = 0; i < gpu->processes.count; i++)
-        gpu->processes.items[i].vram_bytes.value += (double)(int64_t)(mapped[i] * resident + 0.5);
+    for (size_t i = 0; i < gpu->processes.count; i++) {
+        double bytes = (double)(int64_t)(mapped[i] * resident + 0.5);
+        gpu->processes.items[i].vram_bytes.value += bytes;
+        gpu->processes.items[i].absent_bytes = mapped[i] - bytes;
+    }
 }

@@ -20,6 +20,7 @@ static const struct table_column columns[] = {
     {.title = "RSS", .right = true, .dispensable = 2},
     {.title = "GPU PEAK", .right = true, .optional = true},
     {.title = "CLAIMED", .optional = true, .dispensable = 1},
+    {.title = "OVERRUN", .optional = true},
     {.title = "COMMAND", .least_width = 16},
 };
 
@@ -68,6 +69,7 @@ void history_add_row(struct table *table, const json_t *entry)
     table_add(table, size_at(pool, entry, "peak_rss_mib"), NULL);
     table_add(table, size_at(pool, entry, "peak_vram_per_gpu_mib"), NULL);
     table_add(table, claim_text(pool, entry), NULL);
+    table_add(table, json_get_text(pool, entry, "overrun"), COLOUR_RED);
     table_add(table, json_get_text(pool, entry, "command"), NULL);
 }
 

@@ -9,6 +9,15 @@ struct timed_sum {
     double amount, secs;
 };
 
+/* Of PSS, which is read less often than RSS. */
+struct peak_estimate {
+    double last_pss_bytes, rss_then_bytes; /* at the last fresh reading */
+    double peak_rss_since_bytes;
+    struct reading bytes;
+};
+
+#define FOLDED_GPU_LIMIT 64
+
 /* Start from a zeroed one. */
 struct summary_fold {
     struct summary so_far;
@@ -20,8 +29,11 @@ struct summary_fold {
     bool use_seen;       /* while the job was on a GPU */
     bool fullest_missed; /* a sample held GPU memory, and did not say how it was spread */
 
-    double last_pss_bytes, rss_then_bytes; /* at the last fresh reading of PSS */
-    double peak_rss_since_bytes;
+    struct peak_estimate total, needed;
+    struct {
+        double peak_bytes;
+        bool has_computed;
+    } gpus[FOLDED_GPU_LIMIT];
 };
 
 void summary_add(struct summary_fold *fold, double interval_secs, const struct tree_sample *tree);

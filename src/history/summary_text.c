@@ -8,6 +8,8 @@
 #define HEADROOM 1.2
 #define HARDLY_USED 0.1   /* of the GPUs held */
 #define SPARE_CORES 0.25  /* rounding and helper threads, which deserve no CPU of their own */
+#define AT_LIMIT 0.9
+#define WORTH_NAMING_BYTES (32 * MIB)
 #define SIGNAL_STATUS 128 /* plus the signal's number */
 
 static struct reading cpu_secs(const struct summary *summary)
@@ -43,10 +45,24 @@ json_t *summary_json(const struct summary *summary)
         {"peak_gpu_vram_mib", in_mib(summary->peak_gpu_bytes), 0},
         {"peak_vram_per_gpu_mib", in_mib(summary->peak_fullest_gpu_bytes), 0},
         {"peak_gpus", summary->peak_gpus_touched, 0},
+        {"peak_anon_mib", in_whole_mib(summary->peak_anon_bytes), 0},
+        {"peak_shmem_mib", in_whole_mib(summary->peak_shmem_bytes), 0},
+        {"peak_file_mib", in_whole_mib(summary->peak_file_bytes), 0},
+        {"peak_tmpfs_mib", summary->uncounted_tmpfs_bytes.known ? UNKNOWN : in_whole_mib(summary->peak_tmpfs_bytes), 0},
+        {"needed_mib", in_whole_mib(summary->needed_bytes), 0},
+        {"needed_vram_per_gpu_mib", in_mib(summary->gpu_demand_bytes), 0},
+        {"needed_gpus", reading_sum(summary->peak_gpus_touched, (struct reading){-summary->idle_contexts, summary->idle_contexts > 0}), 0},
+        {"cpu_limit_cores", summary->core_limit, CORES_DECIMALS},
+        {"memory_limit_mib", in_whole_mib(summary->memory_limit_bytes), 0},
+        {"throttled_secs", summary->throttled_secs, 3},
     };
     json_t *document = json_document();
     json_object_set_new(document, "job_name", json_text(summary->job_name));
-    return figures_put(document, figures, ARRAY_SIZE(figures));
+    static const char *const overruns[] = {NULL, "warned", "killed"};
+    figures_put(document, figures, ARRAY_SIZE(figures));
+    json_object_set_new(document, "overrun", json_text(overruns[summary->overrun]));
+    json_object_set_new(document, "incomplete", json_boolean(summary->is_incomplete));
+    return document;
 }
 
 /* Samples can come from any file, so a figure may be far beyond what an integer holds. */
@@ -86,6 +102,8 @@ static const char *describe_time(struct pool *pool, const struct summary *summar
         return time;
     int code = (int)summary->exit_code.value;
     const char *line = pool_printf(pool, "%s, exit status %d", time, code);
+    if (summary->overrun == ENFORCE_KILL)
+        return pool_printf(pool, "%s (killed by --enforce)", line);
     if (code <= SIGNAL_STATUS || code >= SIGNAL_STATUS + 32)
         return line;
     return pool_printf(pool, "%s (%s)", line, strsignal(code - SIGNAL_STATUS));
@@ -102,8 +120,7 @@ static const char *describe_cpu(struct pool *pool, const struct summary *summary
 
 static struct reading needed_bytes(const struct summary *summary)
 {
-    struct reading bytes = reading_max(summary->needed_bytes, summary->peak_pss_bytes);
-    return is_some(bytes) ? bytes : summary->peak_rss_bytes;
+    return is_some(summary->needed_bytes) ? summary->needed_bytes : summary->peak_rss_bytes;
 }
 
 static const char *describe_memory(struct pool *pool, const struct summary *summary)
@@ -112,10 +129,37 @@ static const char *describe_memory(struct pool *pool, const struct summary *summ
     if (!is_some(needed))
         return NULL;
     const char *line = pool_printf(pool, "%s at peak", size_of(pool, needed));
-    if (!rss.known || rss.value <= HEADROOM * needed.value)
-        return line;
-    return pool_printf(pool, "%s (%s RSS, which counts shared pages again)", line,
-                       size_of(pool, rss));
+    double file_bytes = summary->total_bytes.value + summary->peak_tmpfs_bytes.value - needed.value;
+    if (summary->peak_tmpfs_bytes.value >= WORTH_NAMING_BYTES)
+        line = pool_printf(pool, "%s, with %s in /dev/shm or other tmpfs", line, size_of(pool, summary->peak_tmpfs_bytes));
+    if (summary->peak_shmem_bytes.value >= WORTH_NAMING_BYTES)
+        line = pool_printf(pool, "%s, with %s shared", line, size_of(pool, summary->peak_shmem_bytes));
+    if (file_bytes >= MAX(WORTH_NAMING_BYTES, (HEADROOM - 1) * needed.value))
+        line = pool_printf(pool, "%s, and %s of mapped files that can be dropped", line, size_of(pool, reading_of(file_bytes)));
+    if (rss.value > HEADROOM * MAX(needed.value, summary->total_bytes.value))
+        line = pool_printf(pool, "%s (%s RSS, which counts shared pages again)", line, size_of(pool, rss));
+    if (summary->uncounted_tmpfs_bytes.value >= WORTH_NAMING_BYTES)
+        line = pool_printf(pool, "%s; files in /dev/shm grew by %s, which is not counted, since the job has no cgroup of its own",
+                           line, size_of(pool, summary->uncounted_tmpfs_bytes));
+    return line;
+}
+
+static const char *describe_limits(struct pool *pool, const struct summary *summary)
+{
+    string_list parts = {0};
+    double cores = summary->core_limit.value, bytes = summary->memory_limit_bytes.value;
+    double throttled = MIN(1, per_second(summary->throttled_secs, summary->wall_secs).value);
+    if (cores > 0) {
+        double used = mean_cores(summary).value / cores;
+        const char *text = pool_printf(pool, "%.0f%% of its %.3g core%s", 100 * MIN(1, used), cores, cores == 1 ? "" : "s");
+        if (throttled >= 0.01)
+            text = pool_printf(pool, "%s, throttled %.0f%% of the time", text, 100 * throttled);
+        strings_add(pool, &parts, used >= AT_LIMIT || throttled >= 0.5 ? pool_printf(pool, "%s, so more may help", text) : text);
+    }
+    if (bytes > 0 && is_some(needed_bytes(summary)))
+        strings_add(pool, &parts, pool_printf(pool, "%.0f%% of its %s of memory", 100 * needed_bytes(summary).value / bytes,
+                                size_of(pool, summary->memory_limit_bytes)));
+    return parts.count > 0 ? strings_join(pool, &parts, "; ") : NULL;
 }
 
 static const char *describe_disk(struct pool *pool, const struct summary *summary)
@@ -129,6 +173,11 @@ static const char *describe_disk(struct pool *pool, const struct summary *summar
 static size_t gpus_touched(const struct summary *summary)
 {
     return (size_t)whole(summary->peak_gpus_touched.value);
+}
+
+static size_t gpus_needed(const struct summary *summary)
+{
+    return gpus_touched(summary) - (size_t)summary->idle_contexts;
 }
 
 static size_t gpus_held(const struct summary *summary)
@@ -153,6 +202,8 @@ static const char *describe_gpu(struct pool *pool, const struct summary *summary
     const char *line =
         pool_printf(pool, "%s%s %.0f%% busy on average", gpus,
                     share < HARDLY_USED ? " held but hardly used:" : ",", 100 * share);
+    if (summary->idle_contexts > 0)
+        line = pool_printf(pool, "%s; %d with only an idle context", line, summary->idle_contexts);
     if (touched == 0 || touched == held)
         return line;
     return pool_printf(pool, "%s; %zu never used", line, held - touched);
@@ -164,9 +215,11 @@ static const char *describe_gpu_memory(struct pool *pool, const struct summary *
     if (!is_some(all))
         return NULL;
     const char *line = pool_printf(pool, "%s at peak", size_of(pool, all));
-    if (!is_some(fullest) || fullest.value >= all.value)
+    if (is_some(fullest) && fullest.value < all.value)
+        line = pool_printf(pool, "%s, %s on the fullest GPU", line, size_of(pool, fullest));
+    if (!is_some(fullest) || summary->gpu_demand_bytes.value <= fullest.value)
         return line;
-    return pool_printf(pool, "%s, %s on the fullest GPU", line, size_of(pool, fullest));
+    return pool_printf(pool, "%s; %s with what seems to be its managed memory", line, size_of(pool, summary->gpu_demand_bytes));
 }
 
 /* A round size with headroom. */
@@ -189,8 +242,9 @@ static const char *advise_run(struct pool *pool, const struct summary *summary)
     struct reading peak = summary->peak_fullest_gpu_bytes, capacity = summary->gpu_capacity_bytes;
     if (!is_some(peak))
         return NULL;
-    size_t touched = gpus_touched(summary);
-    const char *count = touched > 1 ? pool_printf(pool, " -n %zu", touched) : "";
+    peak = reading_max(peak, summary->gpu_demand_bytes);
+    size_t gpus = gpus_needed(summary);
+    const char *count = gpus > 1 ? pool_printf(pool, " -n %zu", gpus) : "";
     if (capacity.known && (double)bytes_to_ask(peak) > capacity.value)
         return pool_printf(pool, "gpuherd run%s (it needs a whole GPU)", count);
     return pool_printf(pool, "gpuherd run%s --memory %s", count, size_to_ask(pool, peak));
@@ -204,12 +258,14 @@ static const char *advise_slurm(struct pool *pool, const struct summary *summary
     const char *line = pool_printf(pool, "sbatch --cpus-per-task=%lld", cpus);
     if (is_some(needed_bytes(summary)))
         line = pool_printf(pool, "%s --mem=%s", line, size_to_ask(pool, needed_bytes(summary)));
-    size_t gpus = gpus_touched(summary);
+    size_t gpus = gpus_needed(summary);
     return gpus > 0 ? pool_printf(pool, "%s --gres=gpu:%zu", line, gpus) : line;
 }
 
 static const char *advise(struct pool *pool, const struct summary *summary)
 {
+    if (summary->is_incomplete)
+        return "no advice, since these figures may be too low";
     const char *run = advise_run(pool, summary), *slurm = advise_slurm(pool, summary);
     return run && slurm ? pool_printf(pool, "%s, or %s", run, slurm) : run ? run : slurm;
 }
@@ -219,7 +275,7 @@ static const struct {
     const char *(*describe)(struct pool *pool, const struct summary *summary);
 } topics[] = {
     {"time", describe_time}, {"CPU", describe_cpu}, {"memory", describe_memory},
-    {"disk", describe_disk}, {"GPU", describe_gpu}, {"GPU memory", describe_gpu_memory},
+    {"limits", describe_limits}, {"disk", describe_disk}, {"GPU", describe_gpu}, {"GPU memory", describe_gpu_memory},
     {"next time", advise},
 };
 

@@ -51,6 +51,8 @@ static const struct field fields[] = {
     JOB_FIELD("driver_timeout_ms", spec.driver_timeout_ms),
     JOB_FIELD("preemptible", spec.series.yields),
     JOB_FIELD("grace_ms", grace_ms),
+    JOB_FIELD("enforce", enforcement),
+    JOB_FIELD("cap_frameworks", caps_frameworks),
     JOB_FIELD("after", after),
     JOB_FIELD("retries", retries),
     JOB_FIELD("max_running", max_running),

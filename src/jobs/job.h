@@ -21,7 +21,8 @@ struct job {
     int task_count;
 
     struct claim_spec spec; /* what each task asks for */
-    bool memory_is_auto;
+    bool memory_is_auto, caps_frameworks;
+    int enforcement; /* an enum enforcement */
     const char *history_id;
     string_list after; /* jobs' numbers */
     int retries, max_running;

@@ -45,6 +45,7 @@ enum ending {
     ENDING_PREEMPTED,
     ENDING_CANCELLED,
     ENDING_LOST,
+    ENDING_OVERRAN, /* killed by --enforce */
     ENDINGS
 };
 

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "claim/claim.h"
 #include "claim/settled_peak.h"
+#include "gpu/frameworks.h"
 #include "gpu/visible.h"
 #include "history/history.h"
 #include "jobs/attempt.h"
@@ -81,6 +82,10 @@ static int exec_command(void *argument)
     if (chdir(job->folder) < 0) {
         log_say("cannot enter %s: %m", job->folder);
         return EXIT_WRAPPER_FAILED;
+    }
+    if (job->caps_frameworks) {
+        string_list changes = frameworks_environment(&tracker.pool, &tracker.launch.requester->step.selection.picked, tracker.claim.demand.claim_bytes, tracker.launch.words.items[0]);
+        program_change_environment(&changes);
     }
     struct error err;
     int result = program_exec(strings_to_argv(&tracker.pool, &tracker.launch.words), &err);
@@ -244,7 +249,8 @@ static int supervise_command(void)
         if (now_ms >= sampling_ms) {
             sampling_ms = NO_DEADLINE;
             tracker.launch.meter->start(&tracker.proxy, tracker.started_us,
-                                        (struct gpu_listener){on_gpu_reading, NULL});
+                                        (struct gpu_listener){on_gpu_reading, NULL},
+(enum enforcement)MAX(0, MIN(tracker.launch.job->enforcement, ENFORCE_KILL)), tracker.claim.demand.claim_bytes);
         }
         if (now_ms >= deadline_ms) {
             deadline_ms = NO_DEADLINE;
@@ -329,11 +335,13 @@ static struct event describe_end(int wait_status, const struct summary *summary,
         tracker.claim.sibling_key &&
         (tracker.peak.shrunk_bytes > 0 || tracker.launch.requester->request.demand.claim_bytes > 0);
     if (end.ending == ENDING_EXITED && end.exit_code != 0 && is_learnt &&
-        ran_out_of_memory(summary, share_bytes)) {
+        (summary->overrun == ENFORCE_KILL || ran_out_of_memory(summary, share_bytes))) {
         end.ending = ENDING_OUT_OF_MEMORY;
         log_say("the task ran out of GPU memory in a learnt share of %s, and will get more",
                 size_text(share_bytes).text);
     }
+    if (end.ending == ENDING_EXITED && end.exit_code != 0 && summary->overrun == ENFORCE_KILL)
+        end.ending = ENDING_OVERRAN;
     return end;
 }
 

@@ -82,6 +82,8 @@ int folder_open(bool create, struct error *err)
                              strerror(-result));
         dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     }
+    if (dir < 0 && (errno == EMFILE || errno == ENFILE))
+        return error_set(err, errno, "cannot open the ledger %s", path);
     if (dir < 0)
         return error_say(err, errno, "cannot open the ledger %s: %m" ADVICE, path);
     return dir;

@@ -9,6 +9,7 @@
 #include "ledger/loss.h"
 #include "sched/lineage.h"
 #include "sched/queue.h"
+#include "sys/file.h"
 
 #define ENTRY_LIMIT 20000 /* apart from ended records, which must not lock anybody out */
 #define LISTING_LIMIT 200000
@@ -154,7 +155,7 @@ static int read_first_waiters(struct folder_reading *scan, file_list files, stru
 
 static int list_files(struct pool *pool, int dir, bool locked, file_list *out, struct error *err)
 {
-    AUTO_CLOSEDIR DIR *listing = fdopendir(fcntl(dir, F_DUPFD_CLOEXEC, 0));
+    AUTO_CLOSEDIR DIR *listing = file_list_at(dir, ".");
     if (!listing)
         return error_set(err, errno, "cannot list the ledger %s", ledger_path());
     for (struct dirent *entry; (errno = 0, entry = readdir(listing));) {

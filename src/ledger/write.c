@@ -111,6 +111,8 @@ int ledger_add(struct ledger_lock *lock, const struct record *record, struct err
 
     int code = held < 0 ? -held : errno;
     unlinkat(lock->dir, draft, 0);
+    if (code == EMFILE || code == ENFILE)
+        return error_set(err, code, "cannot write in the ledger %s", ledger_path());
     return error_say(err, code, "cannot write in the ledger %s: %s; %s", ledger_path(),
                      strerror(code),
                      code == EACCES ? "its owner should give it mode 1777"

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include <unistd.h>
+
 #include "base/log.h"
 #include "base/units.h"
 #include "options/config.h"
@@ -11,6 +13,8 @@
 
 /* Less than a job's context alone takes, and no more than the largest GPUs have in GiB. */
 #define DOUBTFUL_SIZE (300 * MIB)
+
+#define FEWEST_DESCRIPTORS 16
 
 static void warn_of_bare_sizes(const struct args *args)
 {
@@ -23,10 +27,18 @@ static void warn_of_bare_sizes(const struct args *args)
                      setting->text);
 }
 
+/* Errors that follow from it can name any file, and some readings would only be missing. */
+static void warn_of_few_descriptors(void)
+{
+    if (getdtablesize() < FEWEST_DESCRIPTORS)
+        log_warn("`ulimit -n` is %d, and below %d gpuherd may fail or miss things", getdtablesize(), FEWEST_DESCRIPTORS);
+}
+
 static int run(struct args *args, char *const words[])
 {
     struct error err;
     const struct command *command = args->command;
+    warn_of_few_descriptors();
     if (flags_read(args, words, &err) < 0 || (!args->wants_help && config_read(args, &err) < 0))
         return command_misused(command, &err);
 

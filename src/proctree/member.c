@@ -1,16 +1,18 @@
 #include "proctree/member.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/cleanup.h"
 #include "sys/file.h"
 
+#define RSS_STEP_BYTES (4 << 20)
 #define NS_PER_SECOND INT64_C(1000000000)
 
 /* Keeping its files open halves the cost of reading a member. Each holds a descriptor and a page of
  * the kernel's. */
 #define KEEPING_LIMIT 256
-#define OWN_DESCRIPTORS 16 /* what a tracker has open without them */
+#define SPARE_DESCRIPTORS 32
 
 /* How many members keep their files open. All trees draw on the same descriptors. */
 static size_t keeping;
@@ -95,11 +97,28 @@ static void read_io(const struct member_source *source, struct member *member)
     }
 }
 
-static void consider_keeping(struct member *member)
+/* Only when its RSS has changed by much, since this file is slow. */
+static void read_file_bytes(const struct member_source *source, struct member *member)
 {
-    size_t limit =
-        MIN(KEEPING_LIMIT, (size_t)MAX(0, getdtablesize() - OWN_DESCRIPTORS) / (MEMBER_FILES + 1));
-    if (keeping < limit) {
+    uint64_t pages = member->stat.rss_pages, then = member->file_bytes_at_pages;
+    if (MAX(pages, then) - MIN(pages, then) < (uint64_t)(RSS_STEP_BYTES / sysconf(_SC_PAGESIZE)))
+        return;
+    char text[2048];
+    uint64_t file_kib = 0, locked_kib = 0;
+    AUTO_CLOSE int fd = proc_open(source->root, member->stat.pid, "status");
+    if (fd >= 0 && file_reread(fd, text, sizeof text) > 0) {
+        file_find_number(text, "RssFile", &file_kib);
+        file_find_number(text, "VmLck", &locked_kib);
+    }
+    member->file_bytes = (file_kib - MIN(file_kib, locked_kib)) * 1024;
+    member->file_bytes_at_pages = pages;
+}
+
+static void consider_keeping(const struct member_source *source, struct member *member)
+{
+    /* The lowest free descriptor tells how many are taken, those that were inherited too. */
+    AUTO_CLOSE int lowest = fcntl(source->root, F_DUPFD_CLOEXEC, 0);
+    if (lowest >= 0 && getdtablesize() - lowest > SPARE_DESCRIPTORS) {
         member->keeps_files = true;
         keeping++;
     }
@@ -109,7 +128,7 @@ int member_read(struct member_source *source, struct member *member)
 {
     /* Most short-lived processes are read only once. */
     if (member->known && !member->keeps_files && keeping < KEEPING_LIMIT)
-        consider_keeping(member);
+        consider_keeping(source, member);
 
     int64_t clock_ns = read_clock_ns(member); /* first, so that what follows is no older */
     char text[1024];
@@ -132,6 +151,7 @@ int member_read(struct member_source *source, struct member *member)
         (int64_t)(stat.reaped_user_ticks + stat.reaped_system_ticks) * tick_ns;
     member->inherited.of[USAGE_SYSTEM_NS] = (int64_t)stat.reaped_system_ticks * tick_ns;
     read_io(source, member);
+    read_file_bytes(source, member);
     return 0;
 }
 

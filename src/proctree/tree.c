@@ -136,23 +136,34 @@ void tree_refresh(struct tree *tree)
         tree->unreported.of[kind] += growth.of[kind];
 }
 
+void tree_sum_rss(const struct tree *tree, struct tree_sample *out)
+{
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE), bytes = 0, file_bytes = 0;
+    for (const struct member *member = tree->first; member; member = member->next) {
+        if (tree_counts(tree, member)) {
+            bytes += member->stat.rss_pages * page_bytes;
+            file_bytes += MIN(member->file_bytes, member->stat.rss_pages * page_bytes);
+        }
+    }
+    out->rss_bytes = reading_of((double)bytes);
+    out->rss_file_bytes = reading_of((double)file_bytes);
+}
+
 void tree_read(struct tree *tree, struct tree_sample *out)
 {
     tree_refresh(tree);
     size_t live = 0, readable = 0;
-    uint64_t rss_pages = 0;
     for (const struct member *member = tree->first; member; member = member->next) {
         if (tree_counts(tree, member)) {
             live++;
             readable += member->io_readable;
-            rss_pages += member->stat.rss_pages;
         }
     }
     if (live > 0 || tree->reaper)
         tree->io_readable = readable > 0 || live == 0;
 
     out->children = reading_of((double)(live - (live > 0 && !tree->root_ended)));
-    out->rss_bytes = reading_of((double)rss_pages * (double)sysconf(_SC_PAGESIZE));
+    tree_sum_rss(tree, out);
     out->system_secs = reading_scaled(take(tree, USAGE_SYSTEM_NS), 1e-9);
     out->user_secs = reading_scaled(take(tree, USAGE_CPU_NS), 1e-9);
     out->user_secs.value -= out->system_secs.value;

@@ -42,6 +42,9 @@ void tree_refresh(struct tree *tree);
 /* Fills in children, CPU time, RSS and disk bytes. */
 void tree_read(struct tree *tree, struct tree_sample *out);
 
+/* Only the RSS, as of the last refresh. */
+void tree_sum_rss(const struct tree *tree, struct tree_sample *out);
+
 bool tree_contains(const struct tree *tree, pid_t pid);
 
 /* Whether the member is one of the job's live processes. */

@@ -4,12 +4,14 @@
  */
 #include "report/chart.h"
 
+#include "base/html.h"
 #include "report/timeline.h"
 
 #define MOST_VALUE_STEPS 5
 #define MOST_TIME_STEPS 6
 #define DAY_SECS 86400.0
 #define PLOT_HEIGHT 1000
+#define TONES 8 /* in report.css */
 
 /* A host that peaks this many times higher would flatten the job, and gets a plot of its own. */
 #define SPLIT_RATIO 5
@@ -24,39 +26,42 @@ struct trace {
     enum series series;
     enum owner owner;
     const char *style; /* classes in report.css */
+    size_t run; /* its recording's position */
 };
 
 struct chart_spec {
     const char *title;
     enum quantity quantity;
-    struct trace traces[5]; /* ends with one that has no label */
+    struct trace traces[PLOTTED_GPUS + 1]; /* ends with one that has no label */
 };
 
 static const struct chart_spec charts[] = {
     {"CPU",
      IN_CORES,
-     {{"Job", JOB_CORES, OF_JOB, "first filled"}, {"Host", HOST_CORES, OF_HOST, "grey"}}},
+     {{"Job", JOB_CORES, OF_JOB, "first filled", 0}, {"Limit", JOB_CORE_LIMIT, OF_HOST, "third", 0}, {"Host", HOST_CORES, OF_HOST, "grey", 0}}},
     {"Memory",
      IN_BYTES,
-     {{"Job PSS", JOB_PSS, OF_JOB, "first filled"},
-      {"Job RSS", JOB_RSS, OF_JOB, "second"},
-      {"Host", HOST_MEMORY, OF_HOST, "grey"}}},
+     {{"Job PSS", JOB_PSS, OF_JOB, "first filled", 0},
+      {"Job RSS", JOB_RSS, OF_JOB, "second", 0},
+      {"Mapped files", JOB_FILE_PSS, OF_JOB, "tone3", 0},
+ {"Limit", JOB_MEMORY_LIMIT, OF_HOST, "third", 0},
+      {"Host", HOST_MEMORY, OF_HOST, "grey", 0}}},
     {"GPU use",
      IN_GPUS,
-     {{"Job", JOB_GPU_USAGE, OF_JOB, "first filled"}, {"Host", HOST_GPU_USAGE, OF_HOST, "grey"}}},
+     {{"Job", JOB_GPU_USAGE, OF_JOB, "first filled", 0}, {"Host", HOST_GPU_USAGE, OF_HOST, "grey", 0}}},
     {"GPU memory",
      IN_BYTES,
-     {{"Job", JOB_GPU_MEMORY, OF_JOB, "first filled"}, {"Host", HOST_GPU_MEMORY, OF_HOST, "grey"}}},
+     {{"Job", JOB_GPU_MEMORY, OF_JOB, "first filled", 0}, {"Host", HOST_GPU_MEMORY, OF_HOST, "grey", 0}}},
     {"Disk",
      IN_BYTES_PER_SEC,
-     {{"Job read", JOB_READ, OF_JOB, "first filled"},
-      {"Job write", JOB_WRITE, OF_JOB, "second filled"},
-      {"Host read", HOST_READ, OF_HOST, "grey"},
-      {"Host write", HOST_WRITE, OF_HOST, "third"}}},
+     {{"Job read", JOB_READ, OF_JOB, "first filled", 0},
+      {"Job write", JOB_WRITE, OF_JOB, "second filled", 0},
+      {"Host read", HOST_READ, OF_HOST, "grey", 0},
+      {"Host write", HOST_WRITE, OF_HOST, "third", 0}}},
     {"Network",
      IN_BYTES_PER_SEC,
-     {{"Host received", HOST_RECEIVED, OF_HOST, "first filled"},
-      {"Host sent", HOST_SENT, OF_HOST, "second"}}},
+     {{"Host received", HOST_RECEIVED, OF_HOST, "first filled", 0},
+      {"Host sent", HOST_SENT, OF_HOST, "second", 0}}},
 };
 
 /* From 0 to `steps` times `step`. */
@@ -69,7 +74,8 @@ struct axis {
 
 struct plot {
     FILE *out;
-    const struct timeline *timeline;
+    const struct recording *const *runs; /* with slots of one width and number */
+    const struct timeline *timeline; /* the first one's */
     const struct chart_spec *chart;
     unsigned owners; /* whose traces it shows */
     bool alone; /* no job is drawn in this chart, so the host need not keep to the background */
@@ -139,9 +145,22 @@ static double time_axis_step(double span_secs)
     return round_step(wanted, DAY_SECS);
 }
 
+static const struct spread *whole_of(const struct plot *plot, const struct trace *trace)
+{
+    return &plot->runs[trace->run]->timeline.whole[trace->series];
+}
+
+/* A job with a limit is judged against that, and the host would only flatten it. */
+static bool gives_way_to_limit(const struct plot *plot, const struct trace *trace)
+{
+    const struct spread *whole = plot->timeline->whole;
+    return (trace->series == HOST_CORES && whole[JOB_CORE_LIMIT].secs > 0) ||
+           (trace->series == HOST_MEMORY && whole[JOB_MEMORY_LIMIT].secs > 0);
+}
+
 static bool is_shown(const struct plot *plot, const struct trace *trace)
 {
-    return (trace->owner & plot->owners) && plot->timeline->whole[trace->series].secs > 0;
+    return (trace->owner & plot->owners) && whole_of(plot, trace)->secs > 0 && !gives_way_to_limit(plot, trace);
 }
 
 static const char *style_of(const struct plot *plot, const struct trace *trace)
@@ -155,7 +174,7 @@ static struct reading peak_of(struct plot plot, unsigned owners)
     struct reading peak = UNKNOWN;
     for (const struct trace *trace = plot.chart->traces; trace->label; trace++)
         if (is_shown(&plot, trace))
-            peak = reading_max(peak, reading_of(plot.timeline->whole[trace->series].high));
+            peak = reading_max(peak, reading_of(whole_of(&plot, trace)->high));
     return peak;
 }
 
@@ -234,8 +253,10 @@ static void print_values(const struct plot *plot, const struct spread *slots, en
 
 static void print_trace(const struct plot *plot, const struct trace *trace)
 {
-    const struct spread *slots = plot->timeline->slots[trace->series];
-    fprintf(plot->out, "<g class=\"%s\" data-label=\"%s\"", style_of(plot, trace), trace->label);
+    const struct spread *slots = plot->runs[trace->run]->timeline.slots[trace->series];
+    fprintf(plot->out, "<g class=\"%s\" data-label=\"", style_of(plot, trace));
+    html_print_text(plot->out, trace->label);
+    fputc('"', plot->out);
     print_values(plot, slots, EDGE_MEAN);
     print_values(plot, slots, EDGE_HIGH);
     fputs(">\n", plot->out);
@@ -287,9 +308,10 @@ static void print_legend(const struct plot *plot)
     for (const struct trace *trace = plot->chart->traces; trace->label; trace++) {
         if (!is_shown(plot, trace))
             continue;
-        const struct spread *whole = &plot->timeline->whole[trace->series];
-        fprintf(plot->out, "<tr><th class=\"key %s\">%s</th><td>%s</td><td>%s</td>",
-                style_of(plot, trace), trace->label,
+        const struct spread *whole = whole_of(plot, trace);
+        fprintf(plot->out, "<tr><th class=\"key %s\">", style_of(plot, trace));
+        html_print_text(plot->out, trace->label);
+        fprintf(plot->out, "</th><td>%s</td><td>%s</td>",
                 quantity_text(quantity, spread_mean(whole)).text,
                 quantity_text(quantity, whole->high).text);
         if (has_total)
@@ -320,12 +342,63 @@ static void print_chart(struct plot plot)
     fputs("</section>\n", plot.out);
 }
 
+static const char *tone(struct pool *pool, size_t position)
+{
+    return pool_printf(pool, "tone%zu%s", position % TONES + 1, position >= TONES ? " dashed" : "");
+}
+
+/* A sum would hide one GPU that lags. */
+static void print_each_gpu(struct plot plot, const char *title, enum quantity quantity, enum series first)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct chart_spec chart = {.title = title, .quantity = quantity};
+    size_t count = 0;
+    for (size_t gpu = 0; gpu < PLOTTED_GPUS; gpu++)
+        if (plot.timeline->whole[first + gpu].secs > 0)
+            chart.traces[count++] = (struct trace){pool_printf(&pool, "GPU %zu", gpu), first + gpu, OF_JOB, tone(&pool, gpu), 0};
+    plot.chart = &chart;
+    if (count > 1)
+        print_chart(plot);
+}
+
+static struct plot begin_charts(const struct recording *const *runs, FILE *out)
+{
+    fprintf(out, "<div class=\"charts\" data-slot-secs=\"%.10g\">\n", runs[0]->timeline.slot_secs);
+    return (struct plot){.out = out, .runs = runs, .timeline = &runs[0]->timeline, .owners = OF_JOB | OF_HOST};
+}
+
 void chart_print_all(const struct recording *recording, FILE *out)
 {
-    const struct timeline *timeline = &recording->timeline;
-    fprintf(out, "<div class=\"charts\" data-slot-secs=\"%.10g\">\n", timeline->slot_secs);
-    for (size_t i = 0; i < ARRAY_SIZE(charts); i++)
-        print_chart((struct plot){
-            .out = out, .timeline = timeline, .chart = &charts[i], .owners = OF_JOB | OF_HOST});
+    struct plot plot = begin_charts(&recording, out);
+    for (plot.chart = charts; plot.chart < charts + ARRAY_SIZE(charts); plot.chart++) {
+        print_chart(plot);
+        if (plot.chart->traces[0].series != JOB_GPU_MEMORY)
+            continue;
+        print_each_gpu(plot, "Use of each GPU", IN_GPUS, GPU_USAGE);
+        print_each_gpu(plot, "Memory of each GPU", IN_BYTES, GPU_MEMORY);
+    }
+    fputs("</div>\n", out);
+}
+
+void chart_print_compared(const struct recording *const *runs, const string_list *labels, FILE *out)
+{
+    static const struct {
+        const char *title;
+        enum quantity quantity;
+        enum series series;
+    } compared[] = {
+        {"CPU", IN_CORES, JOB_CORES}, {"Memory", IN_BYTES, JOB_PSS},
+        {"GPU use", IN_GPUS, JOB_GPU_USAGE}, {"GPU memory", IN_BYTES, JOB_GPU_MEMORY},
+        {"Disk read", IN_BYTES_PER_SEC, JOB_READ}, {"Disk written", IN_BYTES_PER_SEC, JOB_WRITE},
+    };
+    AUTO_POOL struct pool pool = {0};
+    struct plot plot = begin_charts(runs, out);
+    for (size_t i = 0; i < ARRAY_SIZE(compared); i++) {
+        struct chart_spec chart = {.title = compared[i].title, .quantity = compared[i].quantity};
+        for (size_t run = 0; run < labels->count; run++)
+            chart.traces[run] = (struct trace){labels->items[run], compared[i].series, OF_JOB, tone(&pool, run), run};
+        plot.chart = &chart;
+        print_chart(plot);
+    }
     fputs("</div>\n", out);
 }

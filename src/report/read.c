@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "history/summary.h"
+#include "report/bottleneck.h"
 #include "report/read_csv.h"
 #include "report/read_json.h"
 #include "report/read_time.h"
@@ -12,6 +13,7 @@
 
 #define MOST_TITLE_LINES 20
 #define LONGEST_NAME 200
+#define LONGEST_COMMAND 2000
 
 /* CPU time comes in ticks of 10 ms, so in a last sample shorter than this they fake a peak. */
 #define SHORTEST_REMAINDER_SECS 0.2
@@ -22,6 +24,7 @@ struct sample_reader {
     struct csv_reader *csv; /* NULL for JSON */
     struct sample_timing timing;
     struct summary_fold fold;
+    struct bottleneck bottleneck;
     struct recording *recording;
     const char *job_name;
     bool mixes_jobs;
@@ -112,19 +115,20 @@ static int next_row(struct sample_reader *reader, struct row *row, struct error 
     return result > 0 ? parse_row(reader, row, err) : result;
 }
 
-static void keep_name(struct sample_reader *reader, const struct row *row)
+/* The first that the file has. */
+static void keep_text(struct pool *pool, struct bytes quoted, size_t limit, const char **kept)
 {
-    if (reader->job_name || !row->job_name)
+    if (*kept || !quoted.data)
         return;
-    AUTO_JSON json_t *name = json_loadb(row->job_name, row->job_name_length, JSON_DECODE_ANY, NULL);
-    const char *text =
-        name ? pool_strdup(reader->pool, json_string_value(name))
-             : pool_strndup(reader->pool, row->job_name + 1, row->job_name_length - 2);
-    reader->job_name = text_shorten(reader->pool, text, LONGEST_NAME);
+    AUTO_JSON json_t *string = json_loadb(quoted.data, quoted.size, JSON_DECODE_ANY, NULL);
+    const char *text = string ? pool_strdup(pool, json_string_value(string))
+                              : pool_strndup(pool, quoted.data + 1, quoted.size - 2);
+    *kept = text_shorten(pool, text, limit);
 }
 
-static struct tree_sample tree_of(const struct reading *values, double secs)
+static struct tree_sample tree_of(const struct row *row, double secs)
 {
+    const struct reading *values = row->values;
     struct tree_sample tree = {
         .user_secs = values[FIELD_JOB_USER_SECS],
         .system_secs = values[FIELD_JOB_SYSTEM_SECS],
@@ -137,6 +141,17 @@ static struct tree_sample tree_of(const struct reading *values, double secs)
         .gpu_bytes = values[JOB_GPU_MEMORY],
         .fullest_gpu_bytes = values[FIELD_JOB_FULLEST_GPU],
         .gpus_touched = values[FIELD_JOB_GPUS_TOUCHED],
+        .gpu_demand_bytes = values[FIELD_JOB_GPU_DEMAND],
+        .gpus = row->job_gpus,
+        .pss_anon_bytes = values[FIELD_JOB_ANON_PSS],
+        .pss_shmem_bytes = values[FIELD_JOB_SHMEM_PSS],
+        .pss_file_bytes = values[JOB_FILE_PSS],
+        .rss_file_bytes = values[FIELD_JOB_FILE_RSS],
+        .tmpfs_bytes = values[FIELD_JOB_TMPFS],
+        .uncounted_tmpfs_bytes = values[FIELD_UNCOUNTED_TMPFS],
+        .core_limit = values[JOB_CORE_LIMIT],
+        .memory_limit_bytes = values[JOB_MEMORY_LIMIT],
+        .throttled_secs = values[FIELD_JOB_THROTTLED_SECS],
     };
     /* Where a column of seconds was dropped, the cores still give their sum. */
     if (values[JOB_CORES].known && !(tree.user_secs.known && tree.system_secs.known)) {
@@ -188,9 +203,10 @@ static int add_row(struct sample_reader *reader, struct row *row, const struct r
         warn(reader, line, "goes back in time; samples are drawn in the order of the file");
 
     struct reading *values = row->values;
-    struct tree_sample tree = tree_of(values, interval.secs);
+    struct tree_sample tree = tree_of(row, interval.secs);
     summary_add(&reader->fold, interval.secs, &tree);
     make_rates(row, &tree, interval.secs);
+    bottleneck_add(&reader->bottleneck, row, interval.secs);
     if (!next && interval.secs < MIN(SHORTEST_REMAINDER_SECS, before.usual_secs / 2))
         values[JOB_CORES] = values[HOST_CORES] = UNKNOWN;
     timeline_add(&reader->recording->timeline, interval.from_secs, interval.to_secs, values);
@@ -208,7 +224,8 @@ static int read_rows(struct sample_reader *reader, struct error *err)
     while (result > 0) {
         row = next;
         unsigned line = reader->lines->number;
-        keep_name(reader, &row);
+        keep_text(reader->pool, row.job_name, LONGEST_NAME, &reader->job_name);
+        keep_text(reader->pool, row.command, LONGEST_COMMAND, &reader->recording->command);
         result = next_row(reader, &next, err);
         if (result >= 0 && add_row(reader, &row, result ? &next : NULL, line, err) < 0)
             return -EINVAL;
@@ -231,6 +248,7 @@ int read_recording(struct pool *pool, struct lines *lines, struct recording **ou
     recording->file_name = text_base_name(lines->path);
     recording->summary = summary_finish(&reader.fold);
     recording->summary.job_name = reader.job_name;
+    recording->bottleneck = bottleneck_describe(pool, &reader.bottleneck);
     *out = recording;
     return 0;
 }

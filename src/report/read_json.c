@@ -34,6 +34,16 @@ static const struct json_member cpu_members[] = {
     {.source = {"process_gpu_vram_mib", JOB_GPU_MEMORY, MIB}},
     {.source = {"process_gpu_max_vram_mib", FIELD_JOB_FULLEST_GPU, MIB}},
     {.source = {"process_gpu_utilized", FIELD_JOB_GPUS_TOUCHED, 1}},
+    {.source = {"process_gpu_needed_vram_mib", FIELD_JOB_GPU_DEMAND, MIB}},
+    {.source = {"process_pss_anon_mib", FIELD_JOB_ANON_PSS, MIB}},
+    {.source = {"process_pss_shmem_mib", FIELD_JOB_SHMEM_PSS, MIB}},
+    {.source = {"process_pss_file_mib", JOB_FILE_PSS, MIB}},
+    {.source = {"process_rss_file_mib", FIELD_JOB_FILE_RSS, MIB}},
+    {.source = {"process_tmpfs_mib", FIELD_JOB_TMPFS, MIB}},
+    {.source = {"uncounted_tmpfs_mib", FIELD_UNCOUNTED_TMPFS, MIB}},
+    {.source = {"process_cpu_limit_cores", JOB_CORE_LIMIT, 1}},
+    {.source = {"process_memory_limit_mib", JOB_MEMORY_LIMIT, MIB}},
+    {.source = {"process_throttled_secs", FIELD_JOB_THROTTLED_SECS, 1}},
     {.source = {.name = "per_core_pct"}, .counted_in = FIELD_HOST_CORE_COUNT},
     {.source = {0}},
 };
@@ -57,9 +67,11 @@ static const struct json_member disk_members[] = {
 };
 
 static const struct json_member gpu_members[] = {
-    {.source = {"utilization_pct", HOST_GPU_USAGE, 0.01}},
+    {.source = {"utilization_pct", FIELD_GPU_USAGE, 0.01}},
     {.source = {"vram_total_bytes", FIELD_HOST_GPU_TOTAL, 1}},
-    {.source = {"vram_used_bytes", HOST_GPU_MEMORY, 1}},
+    {.source = {"vram_used_bytes", FIELD_GPU_BYTES, 1}},
+{.source = {"process_usage", FIELD_GPU_JOB_USAGE, 1}},
+{.source = {"process_vram_mib", FIELD_GPU_JOB_BYTES, MIB}},
     {.source = {0}},
 };
 
@@ -82,6 +94,8 @@ static const struct json_member unused_member = {.members = NULL};
 struct json_scan {
     const char *line, *at;
     int depth;
+    size_t gpu_count;
+    bool tells_job_by_gpu;
     struct row *row;
     struct error *err;
 };
@@ -174,6 +188,25 @@ static bool is_stacked(const char *key, size_t length, const char *value)
            (strncmp(value, "\"dm-", 4) == 0 || strncmp(value, "\"md", 3) == 0);
 }
 
+/* Its series show the job's part where the file has that, and else the whole GPU. */
+static void take_gpu(struct json_scan *scan)
+{
+    struct reading *values = scan->row->values;
+    struct job_gpus *touched = &scan->row->job_gpus;
+    struct job_gpu own = {scan->gpu_count++, values[FIELD_GPU_JOB_BYTES], values[FIELD_GPU_JOB_USAGE]};
+    bool is_touched = own.bytes.known || own.usage.known;
+    if (is_touched && touched->count < JOB_GPU_LIMIT)
+        touched->items[touched->count++] = own;
+    if (own.position < PLOTTED_GPUS && (is_touched || !scan->tells_job_by_gpu || !values[FIELD_PID].known)) {
+        values[GPU_USAGE + own.position] = own.usage.known ? own.usage : values[FIELD_GPU_USAGE];
+        values[GPU_MEMORY + own.position] = own.bytes.known ? own.bytes : values[FIELD_GPU_BYTES];
+    }
+    values[HOST_GPU_USAGE] = reading_sum(values[HOST_GPU_USAGE], values[FIELD_GPU_USAGE]);
+    values[HOST_GPU_MEMORY] = reading_sum(values[HOST_GPU_MEMORY], values[FIELD_GPU_BYTES]);
+    for (int field = FIELD_GPU_USAGE; field <= FIELD_GPU_JOB_BYTES; field++)
+        values[field] = UNKNOWN;
+}
+
 static int scan_object(struct json_scan *scan, const struct json_member *members)
 {
     struct reading *values = scan->row->values;
@@ -193,11 +226,14 @@ static int scan_object(struct json_scan *scan, const struct json_member *members
         if ((result = scan_value(scan, find_member(members, key, length))) < 0)
             return result;
         stacked |= members == disk_members && is_stacked(key, length, value);
-        if (members == top_members && *value == '"' && is_key(key, length, "job_name")) {
-            scan->row->job_name = value;
-            scan->row->job_name_length = (size_t)(scan->at - value);
-        }
+        scan->tells_job_by_gpu |= members == gpu_members && is_key(key, length, "process_usage");
+        if (members == top_members && *value == '"' && is_key(key, length, "job_name"))
+            scan->row->job_name = bytes_between(value, scan->at);
+        if (members == top_members && *value == '"' && is_key(key, length, "command"))
+            scan->row->command = bytes_between(value, scan->at);
     }
+    if (members == gpu_members)
+        take_gpu(scan);
     if (stacked) {
         values[HOST_READ] = read_before;
         values[HOST_WRITE] = written_before;

@@ -1,7 +1,9 @@
 /* One sample as a file holds it, whatever the format. */
 #pragma once
 
+#include "base/buffer.h"
 #include "report/recording.h"
+#include "types/sample.h"
 
 /* No real figure is greater, and sums of such figures still fit the integers that print them. */
 #define LARGEST_FIGURE 1e15
@@ -17,6 +19,17 @@ enum field {
     FIELD_JOB_PSS_AGE_MS,
     FIELD_JOB_FULLEST_GPU,
     FIELD_JOB_GPUS_TOUCHED,
+    FIELD_JOB_GPU_DEMAND,
+    FIELD_JOB_ANON_PSS,
+    FIELD_JOB_SHMEM_PSS,
+    FIELD_JOB_FILE_RSS,
+    FIELD_JOB_TMPFS,
+    FIELD_UNCOUNTED_TMPFS,
+    FIELD_JOB_THROTTLED_SECS,
+    FIELD_GPU_USAGE, /* these four are of the GPU that is being read */
+    FIELD_GPU_BYTES,
+    FIELD_GPU_JOB_USAGE,
+    FIELD_GPU_JOB_BYTES,
     FIELD_HOST_USER_SECS,
     FIELD_HOST_SYSTEM_SECS,
     FIELD_HOST_CORE_COUNT,
@@ -29,8 +42,8 @@ enum field {
 struct row {
     struct reading values[FIELD_COUNT]; /* traffic is in bytes an interval, except as below */
     bool host_traffic_is_rate;
-    const char *job_name; /* a JSON string with its quotes, within the line; or NULL */
-    size_t job_name_length;
+    struct job_gpus job_gpus;
+    struct bytes job_name, command; /* JSON strings with their quotes, within the line; or NULL */
 };
 
 /* What a key or a column fills, and the factor that brings it to the field's unit. */

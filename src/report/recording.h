@@ -7,6 +7,7 @@
 #include "types/summary.h"
 
 #define TIMELINE_SLOTS 1024
+#define PLOTTED_GPUS 16
 
 /* In cores, bytes, GPUs and bytes a second. */
 enum series {
@@ -19,7 +20,12 @@ enum series {
     HOST_GPU_USAGE,
     JOB_GPU_MEMORY,
     HOST_GPU_MEMORY,
-    JOB_READ, /* traffic comes last, and that of the job first */
+    JOB_CORE_LIMIT,
+    JOB_MEMORY_LIMIT,
+    JOB_FILE_PSS,
+    GPU_USAGE, /* these two are the first of one for each GPU */
+    GPU_MEMORY = GPU_USAGE + PLOTTED_GPUS,
+    JOB_READ = GPU_MEMORY + PLOTTED_GPUS, /* traffic comes last, and that of the job first */
     JOB_WRITE,
     HOST_READ,
     HOST_WRITE,
@@ -45,6 +51,7 @@ struct timeline {
 /* All that a report shows. */
 struct recording {
     const char *file_name;
+    const char *command, *bottleneck; /* may be NULL */
     size_t sample_count;
     struct reading pid;
     struct reading host_cores, host_memory_bytes, host_gpus, host_gpu_bytes;

@@ -1,16 +1,13 @@
 #include "report/report.h"
 
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #include "base/cleanup.h"
 #include "base/html.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "history/summary_text.h"
 #include "report/chart.h"
-#include "report/read.h"
 #include "report/timeline.h"
 
 /* CMake turns report.css and report.js into these lists of bytes. */
@@ -20,12 +17,6 @@ static const unsigned char style[] = {
 static const unsigned char script[] = {
 #include "report/report.js.inc"
 };
-
-static const char head[] =
-    "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
-    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
-    "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n";
 
 static struct short_text span_text(double secs)
 {
@@ -117,10 +108,22 @@ static summary_lines describe_host(struct pool *pool, const struct recording *re
     return lines;
 }
 
+static summary_lines describe(struct pool *pool, const struct recording *recording)
+{
+    summary_lines lines = {0}, figures = recording->has_job ? summary_describe(pool, &recording->summary)
+                                             : describe_host(pool, recording);
+    if (recording->command)
+        *LIST_ADD(pool, lines) = (struct summary_line){"command", recording->command};
+    FOR_EACH(line, figures)
+        *LIST_ADD(pool, lines) = *line;
+    if (recording->bottleneck)
+        *LIST_ADD(pool, lines) = (struct summary_line){"bottleneck", recording->bottleneck};
+    return lines;
+}
+
 static void print_summary(struct pool *pool, const struct recording *recording, FILE *out)
 {
-    summary_lines lines = recording->has_job ? summary_describe(pool, &recording->summary)
-                                             : describe_host(pool, recording);
+    summary_lines lines = describe(pool, recording);
     fputs("<dl>\n", out);
     FOR_EACH(line, lines) {
         html_print_element(out, "dt", line->label);
@@ -140,6 +143,13 @@ static void print_footer(const struct recording *recording, FILE *out)
                 "A line is the mean of each %s, and its band spans the lowest and highest sample. ",
                 span_text(timeline->slot_secs).text);
     fputs("Made by gpuherd " GPUHERD_VERSION ".</footer>\n", out);
+    fprintf(out, "<script>\n%.*s</script>\n</body>\n</html>\n", (int)sizeof script, (const char *)script);
+}
+
+static void print_heading(struct pool *pool, const char *name, FILE *out)
+{
+    html_begin_page(out, pool_printf(pool, "%s - gpuherd report", name), (struct bytes){(const char *)style, sizeof style});
+    html_print_element(out, "h1", name);
 }
 
 void report_print(const struct recording *recording, FILE *out)
@@ -148,76 +158,66 @@ void report_print(const struct recording *recording, FILE *out)
     const char *name = recording->summary.job_name;
     if (!name || !*name)
         name = recording->file_name;
-    fputs(head, out);
-    html_print_element(out, "title", pool_printf(&pool, "%s - gpuherd report", name));
-    fprintf(out, "<style>\n%.*s</style>\n</head>\n<body>\n", (int)sizeof style,
-            (const char *)style);
-    html_print_element(out, "h1", name);
+    print_heading(&pool, name, out);
     print_facts(&pool, recording, out);
     print_summary(&pool, recording, out);
     chart_print_all(recording, out);
     print_footer(recording, out);
-    fprintf(out, "<script>\n%.*s</script>\n</body>\n</html>\n", (int)sizeof script,
-            (const char *)script);
 }
 
-/* Beside a file, with another extension. What comes from a pipe goes on to stdout. */
-static const char *default_output(struct pool *pool, const char *input, const struct stat *status)
+static void align_timelines(const recording_list *runs)
 {
-    if (!S_ISREG(status->st_mode) || text_equal(input, "/dev/stdin"))
-        return "-";
-    const char *name = text_base_name(input), *dot = strrchr(name, '.');
-    size_t kept = dot && dot > name ? (size_t)(dot - input) : strlen(input);
-    return pool_printf(pool, "%.*s.html", (int)kept, input);
-}
-
-/* `out` holds the path that the user gave, or NULL. */
-static int choose_output(struct pool *pool, const struct lines *input, const char **out,
-                         struct error *err)
-{
-    struct stat source, target;
-    if (fstat(fileno(input->file), &source) < 0)
-        return error_set(err, errno, "cannot read %s", input->path);
-    if (!*out)
-        *out = default_output(pool, input->path, &source);
-    bool exists =
-        (text_equal(*out, "-") ? fstat(STDOUT_FILENO, &target) : stat(*out, &target)) == 0;
-    if (exists && S_ISREG(target.st_mode) && source.st_dev == target.st_dev &&
-        source.st_ino == target.st_ino)
-        return error_say(err, EEXIST, "the page would overwrite %s; name another file with -o",
-                         input->path);
-    return 0;
-}
-
-static int write_page(const struct recording *recording, const char *path, struct error *err)
-{
-    if (text_equal(path, "-")) {
-        report_print(recording, stdout);
-        return 0;
+    double slot_secs = 0;
+    size_t slot_count = 0;
+    FOR_EACH(run, *runs)
+        slot_secs = MAX(slot_secs, (*run)->timeline.slot_secs);
+    FOR_EACH(run, *runs) {
+        while ((*run)->timeline.slot_secs < slot_secs)
+            timeline_widen_slots(&(*run)->timeline);
+        slot_count = MAX(slot_count, (*run)->timeline.slot_count);
     }
-    FILE *file = fopen(path, "we");
-    if (!file)
-        return error_set(err, errno, "cannot write %s", path);
-    report_print(recording, file);
-    bool failed = ferror(file);
-    if (fclose(file) == EOF || failed)
-        return error_set(err, errno, "cannot write %s", path);
-    log_say("wrote %s from %zu sample%s", path, recording->sample_count,
-            text_plural(recording->sample_count));
-    return 0;
+    FOR_EACH(run, *runs)
+        (*run)->timeline.slot_count = slot_count;
 }
 
-int report_write(const char *input, const char *output, struct error *err)
+static void print_side_by_side(struct pool *pool, const recording_list *runs, const string_list *names, FILE *out)
+{
+    summary_lines *all = pool_alloc(pool, runs->count, sizeof *all);
+    string_list labels = {0};
+    fputs("<section class=\"runs\">\n<table>\n<tr><th></th>", out);
+    for (size_t i = 0; i < runs->count; i++) {
+        const struct recording *run = runs->items[i];
+        fprintf(out, "<th class=\"key tone%zu\">", i + 1);
+        html_print_text(out, names->items[i]);
+        all[i] = describe(pool, run);
+        if (run->summary.job_name)
+            *LIST_ADD(pool, all[i]) = (struct summary_line){"job name", run->summary.job_name};
+        *LIST_ADD(pool, all[i]) = (struct summary_line){"started", start_text(pool, &run->timeline)};
+        if (run->warnings.count > 0)
+            *LIST_ADD(pool, all[i]) = (struct summary_line){"warnings", strings_join(pool, &run->warnings, "; ")};
+        FOR_EACH(line, all[i])
+            if (!strings_contain(&labels, line->label))
+                strings_add(pool, &labels, line->label);
+    }
+    FOR_EACH(label, labels) {
+        fputs("\n<tr>", out);
+        html_print_element(out, "th", *label);
+        for (size_t i = 0; i < runs->count; i++) {
+            const char *text = "-";
+            FOR_EACH(line, all[i])
+                text = text_equal(line->label, *label) ? line->text : text;
+            html_print_element(out, "td", text);
+        }
+    }
+    fputs("</table>\n</section>\n", out);
+}
+
+void report_print_comparison(const recording_list *runs, const string_list *names, FILE *out)
 {
     AUTO_POOL struct pool pool = {0};
-    AUTO_LINES struct lines lines = {0};
-    struct recording *recording = NULL;
-    int result =
-        lines_open(&lines, text_equal(input, "-") ? "/dev/stdin" : input, SAMPLE_LINE_LIMIT, err);
-    if (result < 0 || (result = choose_output(&pool, &lines, &output, err)) < 0 ||
-        (result = read_recording(&pool, &lines, &recording, err)) < 0)
-        return result;
-    FOR_EACH(warning, recording->warnings)
-        log_warn("%s: %s", lines.path, *warning);
-    return write_page(recording, output, err);
+    align_timelines(runs);
+    print_heading(&pool, pool_printf(&pool, "%zu runs compared", runs->count), out);
+    print_side_by_side(&pool, runs, names, out);
+    chart_print_compared((const struct recording *const *)runs->items, names, out);
+    print_footer(runs->items[0], out);
 }

@@ -8,6 +8,10 @@
 
 void report_print(const struct recording *recording, FILE *out);
 
-/* Makes the page of a file of samples. "-" is stdin or stdout; with no output it goes beside the
- * file. */
-int report_write(const char *input, const char *output, struct error *err);
+typedef LIST_OF(struct recording *) recording_list;
+
+/* Of at most COMPARED_LIMIT runs, whose timelines it brings to one scale. */
+void report_print_comparison(const recording_list *runs, const string_list *names, FILE *out);
+
+/* "-" is stdin or stdout. With no output, the page goes beside the first file. */
+int report_write(const string_list *inputs, const char *output, struct error *err);

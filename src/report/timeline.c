@@ -16,7 +16,7 @@ static void spread_add(struct spread *spread, double value, double secs)
     *spread = spread_join(*spread, (struct spread){value, value, value * secs, secs});
 }
 
-static void widen_slots(struct timeline *timeline)
+void timeline_widen_slots(struct timeline *timeline)
 {
     for (size_t series = 0; series < SERIES_COUNT; series++) {
         struct spread *slots = timeline->slots[series];
@@ -42,7 +42,7 @@ void timeline_add(struct timeline *timeline, double from_secs, double to_secs,
     }
     timeline->span_secs = MAX(timeline->span_secs, to_secs - timeline->start_secs);
     while (timeline->span_secs >= timeline->slot_secs * TIMELINE_SLOTS)
-        widen_slots(timeline);
+        timeline_widen_slots(timeline);
 
     /* A long sample takes the slots that it covers most of, and a short one that of its middle. */
     double from = (from_secs - timeline->start_secs) / timeline->slot_secs;

@@ -7,6 +7,9 @@
 void timeline_add(struct timeline *timeline, double from_secs, double to_secs,
                   const struct reading values[SERIES_COUNT]);
 
+/* Joins each two. */
+void timeline_widen_slots(struct timeline *timeline);
+
 static inline double spread_mean(const struct spread *spread)
 {
     return spread->secs > 0 ? spread->integral / spread->secs : 0;

@@ -51,7 +51,7 @@ static string_list wrapper_words(struct pool *pool, const struct replica_spec *s
     add_words(pool, &words,
               spec->borrows ? "borrow --restart=never --no-health --no-sidecar --no-ntfy"
                             : "run --quiet --no-fleet --no-all-nodes --no-time --no-track "
-                              "--no-job-name --no-ntfy --no-tree");
+                              "--no-job-name --no-ntfy --no-tree --no-enforce --no-cap-frameworks");
     if (spec->lease) {
         strings_add(pool, &words, pool_printf(pool, "--lease=%s", spec->lease));
     } else {

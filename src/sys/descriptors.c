@@ -1,6 +1,8 @@
 #include "sys/descriptors.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/syscall.h>
 
 #include "base/cleanup.h"
@@ -47,4 +49,18 @@ void descriptors_silence(int stream)
         dup2(nothing, stream);
         close(nothing);
     }
+}
+
+static atomic_bool has_run_out;
+
+int descriptors_check(int fd)
+{
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+        has_run_out = true;
+    return fd < 0 ? -errno : fd;
+}
+
+bool descriptors_have_run_out(void)
+{
+    return has_run_out;
 }

@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "sys/descriptors.h"
 
 const char *sysroot_path(struct pool *pool, const char *path)
 {
@@ -23,13 +24,13 @@ ssize_t file_reread(int fd, char *buffer, size_t size)
 ssize_t file_read_at(int dir, const char *path, char *buffer, size_t size)
 {
     buffer[0] = '\0';
-    AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = descriptors_check(openat(dir, path, O_RDONLY | O_CLOEXEC));
     return fd < 0 ? -errno : file_reread(fd, buffer, size);
 }
 
 char *file_load(struct pool *pool, int dir, const char *path, size_t limit, size_t *length)
 {
-    AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = descriptors_check(openat(dir, path, O_RDONLY | O_CLOEXEC));
     if (fd < 0)
         return NULL;
     size_t capacity = MIN(limit, 4096);
@@ -54,7 +55,7 @@ char *file_load(struct pool *pool, int dir, const char *path, size_t limit, size
 
 DIR *file_list_at(int dir, const char *path)
 {
-    AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = descriptors_check(openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     DIR *listing = fd < 0 ? NULL : fdopendir(fd);
     if (listing)
         take_fd(&fd);

@@ -9,6 +9,7 @@
 #include "base/cleanup.h"
 #include "base/deadline.h"
 #include "base/units.h"
+#include "sys/descriptors.h"
 #include "sys/file.h"
 
 #ifndef SYS_pidfd_open
@@ -106,8 +107,7 @@ static struct proc_path path_of(pid_t pid, const char *name)
 
 int proc_open(int root, pid_t pid, const char *name)
 {
-    int fd = openat(root, path_of(pid, name).text, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
+    return descriptors_check(openat(root, path_of(pid, name).text, O_RDONLY | O_CLOEXEC));
 }
 
 int proc_read_stat(int root, pid_t pid, struct proc_stat *out)

@@ -6,6 +6,7 @@
 
 #define GAP "  "
 #define PROSE_INDENT 5
+#define WIDEST_INNER_COLUMN 80
 #define HIDDEN 0 /* as a column's width */
 
 void table_add(struct table *table, const char *bytes, const struct style *style)
@@ -88,7 +89,9 @@ size_t *table_fit(const struct table *table, size_t max_width)
     size_t *widths = pool_alloc(table->pool, table->column_count, sizeof *widths);
     for (size_t i = 0; i < table->column_count; i++) {
         size_t width = natural_width(table, i);
-        widths[i] = MIN(width, max_width);
+        /* One long text would pad every row. */
+        bool is_capped = table->columns[i].least_width > 0 && !table->columns[i].prose && i + 1 < table->column_count;
+        widths[i] = MIN(width, is_capped ? MIN(max_width, WIDEST_INNER_COLUMN) : max_width);
     }
     for (size_t i = 0; i < table->column_count; i++)
         if (goes_beneath(table, i) && total_width(table, widths, false) > max_width)

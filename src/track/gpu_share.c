@@ -1,5 +1,6 @@
 #include "track/gpu_share.h"
 
+#include "base/units.h"
 #include "types/gpu_usage.h"
 
 /* In a container the driver may list the host's PIDs, and then any of them could be the tree's. */
@@ -17,6 +18,21 @@ static bool is_in_tree(const struct gpu_process *process, const void *tree)
     return tree_contains(tree, process->pid);
 }
 
+/* Managed memory that its mappings do not show is the job's if nothing else computes there. */
+static double demand_on(const struct gpu *gpu, const struct tree *tree)
+{
+    double bytes = 0, unlisted_bytes = gpu->used_bytes.value;
+    bool is_alone = true;
+    FOR_EACH(process, gpu->processes) {
+        unlisted_bytes -= process->vram_bytes.value;
+        if (is_in_tree(process, tree))
+            bytes += process->vram_bytes.value + process->absent_bytes;
+        else
+            is_alone &= process->background;
+    }
+    return bytes + (is_alone && unlisted_bytes >= GIB ? unlisted_bytes : 0);
+}
+
 void gpu_share_read(const gpu_list *gpus, const struct tree *tree, struct tree_sample *out)
 {
     struct reading use_pct = reading_of(0), bytes = reading_of(0);
@@ -26,6 +42,11 @@ void gpu_share_read(const gpu_list *gpus, const struct tree *tree, struct tree_s
         struct gpu_usage usage = gpu_usage_of(gpu, is_in_tree, tree);
         readable += !gpu->error && !gpu->processes_unknown;
         touched += usage.process_count > 0;
+        if (usage.process_count > 0 && usage.bytes.known)
+            out->gpu_demand_bytes = reading_max(out->gpu_demand_bytes, reading_of(demand_on(gpu, tree)));
+        if (usage.process_count > 0 && out->gpus.count < JOB_GPU_LIMIT)
+            out->gpus.items[out->gpus.count++] = (struct job_gpu){
+                (size_t)(gpu - gpus->items), usage.bytes, reading_scaled(usage.utilization_pct, 0.01)};
         reading_add(&use_pct, usage.utilization_pct);
         reading_add(&bytes, usage.bytes);
         if (usage.bytes.value > fullest_bytes)

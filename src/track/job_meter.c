@@ -57,10 +57,10 @@ static void open_driver_beside_job(struct proxy *proxy)
 }
 
 int job_meter_start(struct proxy *proxy, int64_t started_us, const struct sampling *settings,
-                    int output_fd, struct error *err)
+                    struct draft *output, struct error *err)
 {
     sampler = (struct sampler){
-        .settings = *settings, .tree = &tree, .output_fd = output_fd, .started_us = started_us};
+        .settings = *settings, .tree = &tree, .output_file = output, .started_us = started_us};
     open_driver_beside_job(proxy);
     start_tree(proxy);
     int result = sampler_start(&sampler, err);
@@ -85,6 +85,8 @@ bool job_meter_finish(struct proxy *proxy, int64_t started_us, struct summary *o
     /* The kernel knows the peak of the largest single process, however brief it was. */
     struct reading peak_bytes = reading_of((double)reaped.ru_maxrss * KIB);
     out->peak_rss_bytes = reading_max(out->peak_rss_bytes, peak_bytes);
+    out->total_bytes = reading_max(out->total_bytes, peak_bytes);
+    peak_bytes.value -= MIN(peak_bytes.value, out->peak_rss_file_bytes.value);
     out->needed_bytes = reading_max(out->needed_bytes, peak_bytes);
     return has_samples;
 }

@@ -6,7 +6,7 @@
 
 /* Starts sampling, which forks. What the job has used since `started_us` counts too. */
 int job_meter_start(struct proxy *proxy, int64_t started_us, const struct sampling *settings,
-                    int output_fd, struct error *err);
+                    struct draft *output, struct error *err);
 
 /*
  * Sums up a job that has ended, apart from its exit code. Returns whether that rests on samples:

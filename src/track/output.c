@@ -20,30 +20,24 @@ static int stream_named(const char *path)
     return text_equal(path, "/dev/stderr") ? STDERR_FILENO : -1;
 }
 
-int output_open_file(const char *path, bool at_once, struct error *err)
+int output_open_file(const char *path, bool at_once, struct draft *out, struct error *err)
 {
-    /* A FIFO with no reader opens at once only for reading as well. */
-    struct stat file;
-    int access = at_once && stat(path, &file) == 0 && S_ISFIFO(file.st_mode) ? O_RDWR : O_WRONLY;
-
-    /* Reopening a standard stream would give it a second offset, to write over the job's text. */
-    int stream = stream_named(path);
-    AUTO_CLOSE int opened =
-        stream < 0 ? open(path, access | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666) : -1;
-    int source = stream < 0 ? opened : stream;
-    int fd = source < 0 ? -1 : fcntl(source, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    return fd < 0 ? error_set(err, errno, "cannot write %s", path) : fd;
-}
-
-void output_empty_file(const char *path, int fd)
-{
-    if (fd >= 0 && stream_named(path) < 0)
-        (void)!ftruncate(fd, 0); /* which a pipe or a device does not need */
+    struct stat file = {0};
+    int stream = stream_named(path), result = 0;
+    *out = (struct draft){.fd = -1};
+    if (stream >= 0) /* reopening would give it a second offset, to write over the job's text */
+        out->fd = fcntl(stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    else if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0)
+        result = draft_open(path, out);
+    else /* a FIFO with no reader opens at once only for reading as well */
+        out->fd = open(path, (at_once && S_ISFIFO(file.st_mode) ? O_RDWR : O_WRONLY) | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666);
+    return out->fd < 0 ? error_set(err, result < 0 ? -result : errno, "cannot write %s", path) : 0;
 }
 
 static void write_line(void *state, void *message)
 {
-    int fd = *(int *)state;
+    struct draft *file = state;
+    int fd = file->fd;
     struct write_message *request = message;
     struct stat before;
     bool is_file = fstat(fd, &before) == 0 && S_ISREG(before.st_mode);
@@ -51,21 +45,25 @@ static void write_line(void *state, void *message)
     /* A full disk takes half a line, which would spoil the next one too. */
     if (request->result < 0 && is_file && ftruncate(fd, before.st_size) == 0)
         lseek(fd, before.st_size, SEEK_SET);
+    if (request->result == 0)
+        request->result = draft_commit(file);
 }
 
 static void release(void *state)
 {
-    close_fd(state);
+    draft_close(state);
     free(state);
 }
 
-int output_start(int fd, struct deadline_thread **out)
+int output_start(struct draft *file, struct deadline_thread **out)
 {
-    int *state = must_have(malloc(sizeof *state));
-    *state = fd;
+    struct draft *state = must_have(malloc(sizeof *state));
+    *state = *file;
     int result = deadline_start(state, release, out);
     if (result < 0)
         free(state);
+    else
+        *file = (struct draft){.fd = -1};
     return result;
 }
 

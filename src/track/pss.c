@@ -1,5 +1,7 @@
 #include "track/pss.h"
 
+#include <string.h>
+
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/units.h"
@@ -38,22 +40,29 @@ void pss_stop(struct pss_meter *meter)
     meter->worker = NULL;
 }
 
+static const char *const pss_keys[PSS_KINDS] = {"Pss", "Pss_Anon", "Pss_Shmem", "Pss_File"};
+
 /* Opened anew each time: a kept file fails once its process has exec'd. */
-static int read_one(int root, pid_t pid, uint64_t *kib)
+static int read_one(int root, pid_t pid, struct reading sums[PSS_KINDS])
 {
     char text[512];
+    uint64_t kib = 0;
     AUTO_CLOSE int fd = proc_open(root, pid, "smaps_rollup");
     ssize_t length = fd < 0 ? fd : file_reread(fd, text, sizeof text);
     if (length < 0)
         return (int)length;
-    return file_find_number(text, "Pss", kib) ? 0 : -ESRCH;
+    for (enum pss_kind kind = 0; kind < PSS_KINDS; kind++)
+        if (file_find_number(text, pss_keys[kind], &kib))
+            sums[kind] = reading_sum(sums[kind], reading_of((double)kib * KIB));
+    return file_find_number(text, "Pss", &kib) ? 0 : -ESRCH;
 }
 
 /* The message to the thread that reads. */
 struct pss_pass {
     int root;
     size_t count, readable, refused;
-    double bytes, spent_us;
+    struct reading bytes[PSS_KINDS];
+    double spent_us;
     struct {
         pid_t pid;
         uint64_t rss_pages;
@@ -67,12 +76,10 @@ static void run_pass(void *state, void *message)
     struct pss_pass *pass = message;
     int64_t before_us = clock_read_us(CLOCK_THREAD_CPUTIME_ID);
     for (size_t i = 0; i < pass->count; i++) {
-        uint64_t kib = 0;
-        int result = read_one(pass->root, pass->processes[i].pid, &kib);
-        pass->bytes += (double)kib * KIB;
+        int result = read_one(pass->root, pass->processes[i].pid, pass->bytes);
         pass->readable += result == 0;
         if (result == -EACCES || result == -EPERM) {
-            pass->bytes += (double)pass->processes[i].rss_pages * (double)sysconf(_SC_PAGESIZE);
+            pass->bytes[PSS_ALL].value += (double)pass->processes[i].rss_pages * (double)sysconf(_SC_PAGESIZE);
             pass->refused++;
         }
     }
@@ -95,6 +102,7 @@ static double read_all(struct pss_meter *meter, const struct tree *tree, double 
             pass->processes[pass->count++].rss_pages = member->stat.rss_pages;
         }
     }
+    memset(meter->kinds, 0, sizeof meter->kinds);
     meter->bytes = pass->count == 0 && tree->root_ended ? reading_of(0) : UNKNOWN;
     if (pass->count == 0 || (!meter->worker && deadline_start(NULL, NULL, &meter->worker) < 0))
         return 0;
@@ -102,7 +110,8 @@ static double read_all(struct pss_meter *meter, const struct tree *tree, double 
     if (deadline_call(meter->worker, run_pass, pass, size, timeout_ms) < 0)
         return cost_us;
     if (pass->readable > 0 || (pass->refused == 0 && tree->root_ended))
-        meter->bytes = reading_of(pass->bytes);
+        meter->bytes = reading_of(pass->bytes[PSS_ALL].value);
+    memcpy(meter->kinds, pass->bytes, sizeof meter->kinds);
     return pass->spent_us;
 }
 
@@ -142,4 +151,7 @@ void pss_read(struct pss_meter *meter, const struct tree *tree, int64_t now_us,
     int64_t age_ms = (now_us - meter->read_us + 999) / 1000;
     sample->pss_bytes = reading_of(MIN(meter->bytes.value, sample->rss_bytes.value));
     sample->pss_age_ms = reading_of((double)age_ms);
+    sample->pss_anon_bytes = meter->kinds[PSS_ANON];
+    sample->pss_shmem_bytes = meter->kinds[PSS_SHMEM];
+    sample->pss_file_bytes = meter->kinds[PSS_FILE];
 }

@@ -8,12 +8,20 @@
 #include "base/deadline.h"
 #include "proctree/tree.h"
 
+enum pss_kind {
+    PSS_ALL,
+    PSS_ANON,
+    PSS_SHMEM,
+    PSS_FILE,
+    PSS_KINDS
+};
+
 struct pss_meter {
     struct deadline_thread *worker;
     int64_t updated_us, read_us;
     double tokens_us;
     double us_per_gib;
-    struct reading bytes;
+    struct reading bytes, kinds[PSS_KINDS];
     uint64_t pages_hash; /* of the tree when it was read */
     unsigned unchanged_samples;
 };

@@ -34,11 +34,21 @@ static json_t *cpu_json(const struct host_cpu *cpu, const struct tree_sample *tr
         {"process_pss_mib", in_whole_mib(tree->pss_bytes), 0},
         {"process_pss_age_ms", tree->pss_age_ms, 0},
         {"process_rss_mib", in_whole_mib(tree->rss_bytes), 0},
+        {"process_pss_anon_mib", in_whole_mib(tree->pss_anon_bytes), 0},
+        {"process_pss_shmem_mib", in_whole_mib(tree->pss_shmem_bytes), 0},
+        {"process_pss_file_mib", in_whole_mib(tree->pss_file_bytes), 0},
+        {"process_rss_file_mib", in_whole_mib(tree->rss_file_bytes), 0},
+        {"process_tmpfs_mib", in_whole_mib(tree->tmpfs_bytes), 0},
+        {"uncounted_tmpfs_mib", in_whole_mib(tree->uncounted_tmpfs_bytes), 0},
+        {"process_cpu_limit_cores", tree->core_limit, CORES_DECIMALS},
+        {"process_memory_limit_mib", in_whole_mib(tree->memory_limit_bytes), 0},
+        {"process_throttled_secs", tree->throttled_secs, 3},
         {"process_disk_read_bytes", tree->disk_read_bytes, 0},
         {"process_disk_write_bytes", tree->disk_write_bytes, 0},
         {"process_gpu_usage", tree->gpu_usage, CORES_DECIMALS},
         {"process_gpu_vram_mib", in_mib(tree->gpu_bytes), 4},
         {"process_gpu_max_vram_mib", in_mib(tree->fullest_gpu_bytes), 4},
+        {"process_gpu_needed_vram_mib", in_mib(tree->gpu_demand_bytes), 4},
         {"process_gpu_utilized", tree->gpus_touched, 0},
     };
     json_t *object = figures_put(json_object(), figures, ARRAY_SIZE(figures));
@@ -111,8 +121,12 @@ static json_t *disk_json(const struct host_disk *disk, double secs)
     return object;
 }
 
-static json_t *gpu_json(const struct gpu *gpu)
+static json_t *gpu_json(const struct sample *sample, const struct gpu *gpu)
 {
+    struct job_gpu own = {0};
+    for (size_t i = 0; i < sample->tree.gpus.count; i++)
+        if (sample->tree.gpus.items[i].position == (size_t)(gpu - sample->gpus.items))
+            own = sample->tree.gpus.items[i];
     const struct figure figures[] = {
         {"utilization_pct", gpu->utilization_pct, PERCENT_DECIMALS},
         {"vram_total_bytes", gpu->total_bytes, 0},
@@ -121,6 +135,8 @@ static json_t *gpu_json(const struct gpu *gpu)
         {"temperature_celsius", gpu->temperature_celsius, 0},
         {"power_watts", gpu->power_watts, 3},
         {"frequency_mhz", gpu->frequency_mhz, 0},
+{"process_vram_mib", in_mib(own.bytes), 4},
+{"process_usage", own.usage, CORES_DECIMALS},
     };
     json_t *object = object_named("uuid", gpu->uuid);
     json_object_set_new(object, "name", json_text(gpu->name));
@@ -146,6 +162,7 @@ static json_t *sample_json(const struct sample *sample)
     };
     json_t *document = figures_put(json_document(), figures, ARRAY_SIZE(figures));
     json_object_set_new(document, "job_name", json_text(sample->job_name));
+    json_object_set_new(document, "command", json_text(sample->command));
     json_object_set_new(document, "cpu", cpu_json(&sample->host.cpu, &sample->tree, secs));
     json_object_set_new(document, "memory", memory_json(&sample->host.memory));
 
@@ -157,7 +174,7 @@ static json_t *sample_json(const struct sample *sample)
         json_array_append_new(disks, disk_json(disk, secs));
     json_t *gpus = add_array(document, "gpu");
     FOR_EACH(gpu, sample->gpus)
-        json_array_append_new(gpus, gpu_json(gpu));
+        json_array_append_new(gpus, gpu_json(sample, gpu));
     return document;
 }
 

@@ -8,7 +8,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "base/units.h"
 #include "gpu/visible.h"
+#include "supervise/descendants.h"
+#include "sys/descriptors.h"
 #include "track/gpu_share.h"
 #include "track/output.h"
 #include "track/sample_format.h"
@@ -86,6 +89,41 @@ static void write_line(struct sampler *sampler, const char *line)
                  result == -ETIMEDOUT ? "their file takes no more" : strerror(-result));
 }
 
+/* Again for as long as that finds any that were forked meanwhile. */
+static void kill_job(struct tree *tree)
+{
+    for (uint64_t known = UINT64_MAX; known != tree->serials; tree_refresh(tree)) {
+        known = tree->serials;
+        for (const struct member *member = tree->first; member; member = member->next)
+            if (tree_counts(tree, member))
+                descendant_signal(&member->stat, SIGKILL);
+    }
+}
+
+static void enforce_share(struct sampler *sampler, const struct tree_sample *now)
+{
+    const struct sampling *settings = &sampler->settings;
+    enum enforcement *done = &sampler->fold.so_far.overrun;
+    if (!settings->enforcement || !settings->share_bytes || !wraps_a_job(sampler) ||
+        now->fullest_gpu_bytes.value <= (double)settings->share_bytes)
+        return;
+    if (settings->enforcement == ENFORCE_KILL) /* first, since the terminal may be stuck */
+        kill_job(sampler->tree);
+    if (!*done)
+        log_warn("the job uses %s of a GPU, and has claimed %s%s",
+                 size_text((int64_t)now->fullest_gpu_bytes.value).text, size_text(settings->share_bytes).text,
+                 settings->enforcement == ENFORCE_KILL ? ", so --enforce has killed it" : "");
+    *done = settings->enforcement;
+}
+
+static void check_descriptors(struct sampler *sampler)
+{
+    if (!descriptors_have_run_out() || sampler->fold.so_far.is_incomplete)
+        return;
+    sampler->fold.so_far.is_incomplete = true;
+    log_warn("the tracker has run out of file descriptors, so its figures may be too low: raise `ulimit -n` from %d", getdtablesize());
+}
+
 static void tell_listener(const struct sampler *sampler, gpu_list *gpus)
 {
     const struct gpu_listener *listener = &sampler->settings.listener;
@@ -102,6 +140,7 @@ static void take_sample(struct sampler *sampler, bool is_last)
         .wall_ms = clock_wall_ms(),
         .interval_us = MAX(1, now_us - sampler->sampled_us),
         .job_name = sampler->settings.job_name,
+        .command = sampler->written == 0 ? sampler->settings.command : NULL,
         .tracked_pid = sampler->tree ? sampler->tree->root : 0,
     };
     sampler->sampled_us = now_us;
@@ -118,7 +157,11 @@ static void take_sample(struct sampler *sampler, bool is_last)
         gpu_share_read(&sample.gpus, sampler->tree, &sample.tree);
         gpu_meter_note_job(&sampler->gpus, &sample.gpus, sampler->tree);
         pss_read(&sampler->pss, sampler->tree, now_us, &sample.tree);
+        confinement_read(&sampler->confinement, sampler->tree, &sample.tree);
     }
+    if (!is_last)
+        enforce_share(sampler, &sample.tree);
+    check_descriptors(sampler);
     summary_add(&sampler->fold, (double)sample.interval_us / 1e6, &sample.tree);
     if (is_writing(sampler)) {
         write_line(sampler, sampler->settings.csv ? sample_csv_line(&pool, &sample)
@@ -129,19 +172,25 @@ static void take_sample(struct sampler *sampler, bool is_last)
         tell_listener(sampler, &sample.gpus);
 }
 
-/* Reads only GPU memory, and only for the summary. */
-static void check_gpu_peak(struct sampler *sampler)
+/* Reads only memory, and only for the summary. */
+static void check_peaks(struct sampler *sampler, bool is_first)
 {
     AUTO_POOL struct pool pool = {0};
     gpu_list gpus = read_gpus(sampler, GPU_METER_PEAK, &pool);
-    if (gpus.count == 0 || !sampler->tree)
+    if (!sampler->tree || (is_first && gpus.count == 0))
         return;
     struct tree_sample share = {0};
     tree_refresh(sampler->tree);
+    tree_sum_rss(sampler->tree, &share);
+    struct summary *so_far = &sampler->fold.so_far;
+    so_far->peak_rss_file_bytes = reading_max(so_far->peak_rss_file_bytes, share.rss_file_bytes);
+    if (gpus.count == 0)
+        return;
     gpu_share_read(&gpus, sampler->tree, &share);
     gpu_meter_note_job(&sampler->gpus, &gpus, sampler->tree);
     if (share.gpus_touched.value > 0)
         summary_add_gpu_peaks(&sampler->fold, &share);
+    enforce_share(sampler, &share);
     tell_listener(sampler, &gpus);
 }
 
@@ -154,7 +203,9 @@ static void take_first_readings(struct sampler *sampler)
         sampler->host = host_open();
     if (sampler->output && sampler->settings.csv)
         write_line(sampler, sample_csv_header(&pool));
-    check_gpu_peak(sampler);
+    if (sampler->tree)
+        confinement_open(&sampler->confinement, wraps_a_job(sampler) ? 0 : sampler->tree->root);
+    check_peaks(sampler, true);
     if (sampler->driver)
         gpu_set_timeout(sampler->driver, DRIVER_READ_MS);
 }
@@ -180,11 +231,11 @@ static bool sleep_until(const struct sampler *sampler, int64_t due_us)
            0;
 }
 
-/* A short job may end before its first sample, so its GPU memory is checked sooner. */
+/* A short job may end before its first sample, so its memory is checked sooner. */
 static bool await_next_sample(struct sampler *sampler)
 {
     int64_t due_us = next_sample_us(sampler);
-    while (wraps_a_job(sampler) && sampler->reads_gpus) {
+    while (wraps_a_job(sampler)) {
         int64_t now_us = clock_now_us();
         int64_t gap_us =
             MAX(FIRST_PEAK_CHECK_US, (now_us - sampler->started_us) / PEAK_CHECKS_PER_AGE);
@@ -192,7 +243,7 @@ static bool await_next_sample(struct sampler *sampler)
             break;
         if (!sleep_until(sampler, now_us + gap_us))
             return false;
-        check_gpu_peak(sampler);
+        check_peaks(sampler, false);
     }
     return sleep_until(sampler, due_us);
 }
@@ -215,6 +266,7 @@ static void *run(void *argument)
     }
     gpu_close(&sampler->driver);
     pss_stop(&sampler->pss);
+    confinement_close(&sampler->confinement);
     if (sampler->output) {
         host_close(sampler->host);
         deadline_stop(sampler->output, OUTPUT_TIMEOUT_MS);
@@ -234,8 +286,8 @@ int sampler_start(struct sampler *sampler, struct error *err)
     sampler->stop_fd = eventfd(0, EFD_CLOEXEC);
     sampler->done_fd = eventfd(0, EFD_CLOEXEC);
     int result = sampler->stop_fd < 0 || sampler->done_fd < 0 ? -errno : 0;
-    if (result == 0 && sampler->output_fd >= 0)
-        result = output_start(sampler->output_fd, &sampler->output);
+    if (result == 0 && sampler->output_file)
+        result = output_start(sampler->output_file, &sampler->output);
     if (result == 0)
         result = thread_start(&sampler->thread, run, sampler);
     return result < 0 ? error_set(err, -result, "cannot start sampling") : 0;

@@ -6,6 +6,8 @@
 #include "base/deadline.h"
 #include "gpu/gpu.h"
 #include "history/summary.h"
+#include "sys/draft.h"
+#include "track/confinement.h"
 #include "track/gpu_meter.h"
 #include "track/host.h"
 #include "track/pss.h"
@@ -14,7 +16,9 @@ struct sampling {
     int64_t interval_ms;
     int64_t count; /* of samples to write, or 0 for no limit */
     bool csv;
-    const char *job_name;
+    const char *job_name, *command; /* may be NULL */
+    enum enforcement enforcement;
+    int64_t share_bytes; /* that is enforced, or 0 */
     bool quiet;
     struct gpu_listener listener;
 };
@@ -23,7 +27,7 @@ struct sampler {
     /* Set by the caller, which reads the rest only once the sampler has finished. */
     struct sampling settings;
     struct tree *tree; /* or NULL for the host alone */
-    int output_fd;     /* or -1 */
+    struct draft *output_file; /* or NULL */
     int64_t started_us;
 
     struct summary_fold fold;
@@ -40,6 +44,7 @@ struct sampler {
     bool has_sampled_gpus; /* the latest read of them was a sample's, and succeeded */
     struct gpu_meter gpus;
     struct pss_meter pss;
+    struct confinement confinement;
     int64_t sampled_us, written;
 };
 

@@ -8,6 +8,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/command_line.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -29,8 +30,21 @@ struct track_result {
 };
 
 struct track_files {
-    int samples, summary; /* or -1 */
+    struct draft samples, summary; /* with a descriptor of -1 if there is none */
 };
+
+static void close_files(struct track_files *files)
+{
+    draft_close(&files->samples);
+    draft_close(&files->summary);
+}
+
+#define AUTO_TRACK_FILES __attribute__((cleanup(close_files)))
+
+static struct draft *samples_file(struct track_files *files)
+{
+    return files->samples.fd >= 0 ? &files->samples : NULL;
+}
 
 /* Static, because a thread that is stuck in the kernel may come back to them at any time. */
 static struct sampler sampler;
@@ -50,7 +64,7 @@ static int start_job(char *const argv[], struct error *err)
 }
 
 /* Fails only if the command cannot be started. */
-static int sample_job(const struct sampling *settings, int output_fd, char *const argv[],
+static int sample_job(const struct sampling *settings, struct draft *output, char *const argv[],
                       struct track_result *out, struct error *err)
 {
     *out = (struct track_result){0};
@@ -58,7 +72,7 @@ static int sample_job(const struct sampling *settings, int output_fd, char *cons
     int result = start_job(argv, err);
     if (result < 0)
         return result;
-    if (job_meter_start(&proxy, started_us, settings, output_fd, err) < 0)
+    if (job_meter_start(&proxy, started_us, settings, output, err) < 0)
         log_warn("%s; the job goes on untracked", err->text);
 
     out->wait_status = proxy_wait(&proxy);
@@ -75,7 +89,7 @@ static int catch_interruptions(void)
     return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-static int sample_running(const struct sampling *settings, int output_fd, struct tree *tree,
+static int sample_running(const struct sampling *settings, struct draft *output, struct tree *tree,
                           struct track_result *out, struct error *err)
 {
     *out = (struct track_result){0};
@@ -83,7 +97,7 @@ static int sample_running(const struct sampling *settings, int output_fd, struct
     /* Without a pidfd, the next sample finds that the target has ended. */
     AUTO_CLOSE int target = tree && tree->source.has_clocks ? proc_open_pidfd(tree->root) : -1;
     sampler = (struct sampler){
-        .settings = *settings, .tree = tree, .output_fd = output_fd, .started_us = clock_now_us()};
+        .settings = *settings, .tree = tree, .output_file = output, .started_us = clock_now_us()};
     sampler_open_driver(&sampler);
     int result = sampler_start(&sampler, err);
     if (result < 0)
@@ -115,29 +129,24 @@ static int open_files(const struct track_settings *settings, bool wraps, struct 
     const char *samples = settings->samples_path, *summary = settings->summary_path;
     if (!samples && !wraps)
         samples = "-";
-    if (summary && (out->summary = output_open_file(summary, wraps, err)) < 0)
-        return out->summary;
-    if (are_one_file(samples, summary))
+    int result = summary ? output_open_file(summary, wraps, &out->summary, err) : 0;
+    if (result == 0 && are_one_file(samples, summary))
         return error_say(err, EINVAL, "--output and --summary both name %s", summary);
-    if (samples && (out->samples = output_open_file(samples, wraps, err)) < 0)
-        return out->samples;
-    output_empty_file(summary, out->summary);
-    output_empty_file(samples, out->samples);
-    return 0;
+    return result == 0 && samples ? output_open_file(samples, wraps, &out->samples, err) : result;
 }
 
-static int write_summary(const struct summary *summary, int fd)
+static int write_summary(const struct summary *summary, struct draft *draft)
 {
     AUTO_JSON json_t *document = summary_json(summary);
-    FILE *file = fdopen(fd, "w");
+    FILE *file = fdopen(take_fd(&draft->fd), "w");
     bool written = file && json_print(document, file) == 0;
-    if (file && fclose(file) == 0 && written)
+    if (file && fclose(file) == 0 && written && draft_commit(draft) == 0)
         return 0;
     log_warn("cannot write the summary: %m");
     return EXIT_FAILURE;
 }
 
-static int report_summary(const struct track_result *result, bool quiet, int summary_fd)
+static int report_summary(const struct track_result *result, bool quiet, struct draft *file)
 {
     if (!result->has_summary)
         return 0;
@@ -149,7 +158,7 @@ static int report_summary(const struct track_result *result, bool quiet, int sum
         FOR_EACH(line, lines)
             log_detail("%-11s%s", line->label, line->text);
     }
-    return summary_fd < 0 ? 0 : write_summary(summary, summary_fd);
+    return file->fd < 0 ? 0 : write_summary(summary, file);
 }
 
 /* `run` does not read the job's output, so a failure beyond its share is the only sign. */
@@ -171,21 +180,24 @@ int track_job(const struct track_settings *settings, const string_list *command)
 {
     AUTO_POOL struct pool pool = {0};
     struct error err;
-    struct track_files files = {-1, -1};
+    AUTO_TRACK_FILES struct track_files files = {{.fd = -1}, {.fd = -1}};
     struct track_result tracked = {0};
     char **argv = strings_to_argv(&pool, command);
     /* Now, because the words are wiped once the job has started. */
     struct history_job job = job_describe(&pool, settings->sampling.job_name, command);
+    struct sampling sampling = settings->sampling;
+    sampling.command = job.command;
     int result = program_check(argv[0], &err);
     if (result == 0 && open_files(settings, true, &files, &err) < 0)
         return fail(&err, EXIT_WRAPPER_FAILED);
     if (result == 0)
-        result = sample_job(&settings->sampling, files.samples, argv, &tracked, &err);
+        result = sample_job(&sampling, samples_file(&files), argv, &tracked, &err);
     if (result < 0)
         return fail(&err, program_exit_code(result));
     if (settings->keeps_history)
         add_to_history(&job, settings->allowance, &tracked.summary);
-    report_summary(&tracked, settings->sampling.quiet, files.summary);
+    report_summary(&tracked, settings->sampling.quiet, &files.summary);
+    close_files(&files); /* since it may die by a signal */
     return proxy_end_like(tracked.wait_status);
 }
 
@@ -213,14 +225,17 @@ int track_job_of_run(struct track_settings settings, const string_list *command)
 int track_running(const struct track_settings *settings, pid_t pid)
 {
     struct error err;
-    struct track_files files = {-1, -1};
+    AUTO_TRACK_FILES struct track_files files = {{.fd = -1}, {.fd = -1}};
     struct track_result tracked = {0};
-    const struct sampling *sampling = &settings->sampling;
+    AUTO_POOL struct pool pool = {0};
+    struct sampling own = settings->sampling, *sampling = &own;
+    string_list words = pid ? proc_read_words(&pool, proc_root(), pid, "cmdline") : (string_list){0};
+    own.command = words.count > 0 ? command_text(&pool, &words) : NULL;
     if ((pid && tree_attach(&job_tree, pid, &err) < 0) ||
         open_files(settings, false, &files, &err) < 0 ||
-        sample_running(sampling, files.samples, pid ? &job_tree : NULL, &tracked, &err) < 0)
+        sample_running(sampling, samples_file(&files), pid ? &job_tree : NULL, &tracked, &err) < 0)
         return fail(&err, EXIT_FAILURE);
-    int exit_code = report_summary(&tracked, sampling->quiet, files.summary);
+    int exit_code = report_summary(&tracked, sampling->quiet, &files.summary);
     if (tracked.has_summary && job_tree.root_ended && !sampling->quiet)
         log_say("this misses what the job did after its last sample, up to %s before its end",
                 duration_text(sampling->interval_ms).text);

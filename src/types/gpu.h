@@ -21,6 +21,7 @@ struct gpu_process {
     struct reading vram_bytes;
     struct reading utilization_pct;
 
+    double absent_bytes; /* managed memory that is not on the GPU now */
     bool draws; /* it has a graphics context, whatever else it has */
     bool serves_mps;
 

@@ -57,6 +57,8 @@ struct borrower_progress {
     int64_t starts, yields, failures; /* of its service, in all */
 };
 
+#define PAST_USE_LIMIT 1000 /* users in one record */
+
 struct past_use {
     uid_t uid;
     double gpu_secs; /* decayed */

@@ -51,25 +51,45 @@ struct host_sample {
     disk_list disks;
 };
 
+#define JOB_GPU_LIMIT 16
+
+/* The first GPUs that a job is on. */
+struct job_gpus {
+    struct job_gpu {
+        size_t position; /* in the sample's list */
+        struct reading bytes, usage;
+    } items[JOB_GPU_LIMIT];
+    size_t count;
+};
+
 /* The tracked process and all its descendants. Everything is unknown if there is no target. */
 struct tree_sample {
     struct reading children; /* live, without the root */
     struct reading user_secs, system_secs;
     struct reading rss_bytes;
     struct reading pss_bytes, pss_age_ms; /* the age is 0 if it was read for this sample */
+    struct reading pss_anon_bytes, pss_shmem_bytes, pss_file_bytes;
+    struct reading rss_file_bytes; /* the part of the RSS that the kernel can drop */
+    struct reading tmpfs_bytes; /* in files that it has not mapped, if its cgroup tells */
+    struct reading uncounted_tmpfs_bytes; /* or else what may be its or anybody's */
+    struct reading core_limit, memory_limit_bytes; /* where they are less than the machine's */
+    struct reading throttled_secs;
     struct reading disk_read_bytes, disk_write_bytes;
 
     struct reading gpu_usage; /* in GPUs */
     struct reading gpu_bytes;
     struct reading fullest_gpu_bytes; /* the most on any one GPU */
     struct reading fullest_gpu_capacity_bytes;
+    struct reading gpu_demand_bytes; /* on any one GPU, with managed memory that is not there now */
     struct reading gpus_touched;
+    struct job_gpus gpus;
 };
 
 struct sample {
     int64_t wall_ms;     /* since the epoch, at the end of the interval */
     int64_t interval_us; /* more than 0 */
     const char *job_name;
+    const char *command; /* in the first sample only; or NULL */
     pid_t tracked_pid; /* or 0 */
     struct host_sample host;
     gpu_list gpus;

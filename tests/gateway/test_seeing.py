@@ -11,6 +11,7 @@ import threading
 import pytest
 
 from harness import ROOT, require_tool, wait_until
+from harness.chromium import browse
 from harness.gateway import CHAT, entry, events, serve, wait_for_events
 from harness.ports import free_port
 
@@ -75,24 +76,6 @@ def test_a_log_that_nobody_reads_holds_up_no_request(machine):
             assert connection.getresponse().read().startswith(b'{"error"')
         while "requests were not logged" not in log.readline():
             continue
-
-
-def browse(machine, url):
-    """The page as Chromium has it once its scripts have run."""
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-    flags += ["--host-resolver-rules=MAP *.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={machine.root}/chromium"]
-    result = machine.execute(
-        require_tool("chromium"),
-        *flags,
-        "--virtual-time-budget=2000",
-        "--dump-dom",
-        url,
-        timeout=90,
-    )
-    assert result.returncode == 0, result
-    return result.stdout
 
 
 @pytest.mark.slow

@@ -110,7 +110,7 @@ class Page(HTMLParser):
         self._chart = Chart()
         self._label = ""
         self.feed(html)
-        self.summary = dict(zip(self.texts["dt"], self.texts["dd"], strict=True))
+        self.summary = dict(zip(self.texts.get("dt", []), self.texts.get("dd", []), strict=True))
         self.legends = {title: chart.legend for title, chart in self.charts.items()}
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:

@@ -23,6 +23,9 @@ SAMPLES = json_text(json_sample(*step) for step in STEPS)
 @pytest.mark.parametrize("text", [SAMPLES, csv_text([csv_sample(*step) for step in STEPS])])
 def test_both_formats_give_every_chart_its_figures(machine, text):
     page = page_of(machine, text)
+    for title in ("Use of each GPU", "Memory of each GPU") * (text is SAMPLES):
+        assert list(page.legends.pop(title)) == ["GPU 0", "GPU 1"]
+        del page.charts[title]
     assert page.legends == {
         "CPU": {"Job": ["1.60 cores", "3.00 cores"], "Host": ["4.00 cores"] * 2},
         "Memory": {"Job PSS": ["2 GiB", "3 GiB"], "Host": ["6 GiB"] * 2},

@@ -25,12 +25,15 @@ CSV_HEADER = (
 )
 KEYS = {
     "top": "schema timestamp_secs timestamp_ms actual_interval_ms job_name tracked_pid "
-    "cpu memory network disk gpu",
+    "command cpu memory network disk gpu",
     "host": "utilization_pct per_core_pct utime_secs stime_secs process_count",
     "tree": "process_cores_used process_child_count process_utime_secs process_stime_secs "
     "process_pss_mib process_pss_age_ms process_rss_mib process_disk_read_bytes "
     "process_disk_write_bytes process_gpu_usage process_gpu_vram_mib process_gpu_max_vram_mib "
-    "process_gpu_utilized",
+    "process_gpu_utilized process_gpu_needed_vram_mib process_pss_anon_mib process_pss_shmem_mib "
+    "process_pss_file_mib process_rss_file_mib",
+    "cgroup": "process_tmpfs_mib uncounted_tmpfs_mib process_cpu_limit_cores "
+    "process_memory_limit_mib process_throttled_secs",
     "summary": "schema job_name exit_code wall_secs cpu_secs utime_secs stime_secs mean_cores "
     "peak_cores peak_pss_mib peak_rss_mib disk_read_bytes disk_write_bytes mean_gpu_usage "
     "peak_gpu_vram_mib",
@@ -49,7 +52,7 @@ def test_with_no_target_the_host_is_sampled_and_the_tree_is_unknown(machine):
     assert (result.returncode, len(samples)) == (0, 3)
     for sample in samples:
         assert set(sample) == keys("top")
-        assert set(sample["cpu"]) == keys("host") | keys("tree")
+        assert set(sample["cpu"]) == keys("host") | keys("tree") | keys("cgroup")
         assert {sample["cpu"][key] for key in keys("tree")} == {None}
         assert (sample["schema"], sample["tracked_pid"], sample["job_name"]) == (1, None, None)
         assert before <= sample["timestamp_ms"] / 1000 <= time.time()
@@ -60,7 +63,7 @@ def test_with_a_target_every_key_is_filled(machine):
     machine.sim.add_gpus()
     tracker = Tracker(machine, "-n", "train", "sh", "-c", "echo $$; exec gpu-load cat")
     sample = tracker.next_sample(lambda cpu: cpu["process_gpu_vram_mib"])
-    assert None not in sample["cpu"].values()
+    assert None not in [sample["cpu"][key] for key in keys("host") | keys("tree")]
     assert (sample["job_name"], sample["tracked_pid"]) == ("train", int(tracker.process.stdout))
     assert sample["cpu"]["process_child_count"] == 0
     summary = tracker.finish()

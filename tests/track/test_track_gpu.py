@@ -47,6 +47,8 @@ def test_each_gpu_is_described(machine):
             "temperature_celsius": 61,
             "power_watts": 70,
             "frequency_mhz": 2040,
+            "process_vram_mib": None,
+            "process_usage": None,
         }
     ]
 

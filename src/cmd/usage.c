@@ -1,0 +1,91 @@
+#include "account/store.h"
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cmd/commands.h"
+#include "cmd/shared_options.h"
+#include "sys/draft.h"
+#include "usage/print.h"
+
+static const struct option_spec options[] = {
+    {"usage-dir", 0, OPTION_TEXT, "DIR", "Where the agents keep the account",
+     .fallback = ACCOUNT_FOLDER},
+    {"since", 0, OPTION_DURATION, "DUR", "Only so long ago, and back to the full hour", .min = 1},
+    {"by", 0, OPTION_CHOICE, "user|gpu|job|day", "What a row is", .fallback = "user"},
+    {"json", .help = "Print JSON"},
+    {"csv", .help = "Print CSV"},
+    {"html", 0, OPTION_TEXT, "FILE", .help = "Write a page, or with - print it"},
+    {0},
+};
+
+/* A flag beats a format from the config. */
+static int choose_format(const struct args *args, const char **out, struct error *err)
+{
+    static const char *const formats[] = {"json", "csv", "html"};
+    *out = NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+        enum layer layer = args_layer(args, formats[i]);
+        if (*out && layer == args_layer(args, *out))
+            return error_say(err, EINVAL, "give only one of --json, --csv and --html");
+        if (layer > (*out ? args_layer(args, *out) : LAYER_DEFAULT))
+            *out = formats[i];
+    }
+    return 0;
+}
+
+static int write_page(const struct usage_sum *sum, const char *path, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *out = text_equal(path, "-") ? stdout : must_have(open_memstream(&text, &size));
+    usage_print_page(sum, out);
+    if (out == stdout)
+        return 0;
+    fclose(out);
+    int result = draft_replace_file(path, (struct bytes){text, size}, err);
+    if (result == 0)
+        log_say("wrote %s", path);
+    return result;
+}
+
+static int usage_main(const struct args *args)
+{
+    struct error err;
+    const char *format = NULL;
+    if (choose_format(args, &format, &err) < 0)
+        return command_misused(args->command, &err);
+    bool is_page = text_equal(format, "html");
+    enum grouping by = (enum grouping)args_number(args, "by");
+    struct usage_query query = {.folder = args_text(args, "usage-dir"),
+                                .now_ms = clock_wall_ms(),
+                                .wants = {[BY_USER] = is_page, [BY_JOB] = is_page},
+                                .wants_hours = is_page};
+    query.wants[by] = true;
+    if (args_text(args, "since"))
+        query.since_ms = MAX(0, query.now_ms - args_number(args, "since")) / HOUR_MS * HOUR_MS;
+    struct usage_sum sum;
+    if (usage_sum(args->pool, &query, &sum, &err) < 0 ||
+        (is_page && write_page(&sum, args_text(args, "html"), &err) < 0))
+        return command_fail(args->command, &err);
+    if (!format)
+        usage_print_table(&sum, by, stdout);
+    if (text_equal(format, "json"))
+        usage_print_json(&sum, by, stdout);
+    if (text_equal(format, "csv")) {
+        usage_print_csv(&sum, by, stdout);
+        if (sum.unobserved_secs >= 1)
+            log_say("%s", usage_describe_span(args->pool, &sum));
+    }
+    return 0;
+}
+
+const struct command usage_command = {
+    .name = "usage",
+    .usage = "[--since DUR] [--by user|gpu|job|day] [--json | --csv | --html FILE]",
+    .summary = "Add up who has held GPUs, and how much of that was idle",
+    .options = {options},
+    .examples = {{"Who held GPUs idle last month", "gpuherd usage --since 30d"},
+                 {"A page for the lab's meeting", "gpuherd usage --since 7d --html week.html"}},
+    .main = usage_main,
+};

@@ -1,0 +1,131 @@
+#include "usage/print.h"
+
+#include <time.h>
+
+#include "base/figure.h"
+#include "base/text.h"
+#include "term/table.h"
+
+#define FIGURES 5
+#define JOULES_PER_KWH 3.6e6
+#define NODES_NAMED 4
+
+const char *usage_time_text(struct pool *pool, const char *format, int64_t time_ms)
+{
+    struct tm local = {0};
+    char text[64] = "";
+    localtime_r(&(time_t){time_ms / 1000}, &local);
+    strftime(text, sizeof text, format, &local);
+    return pool_strdup(pool, text);
+}
+
+const char *usage_number_text(struct pool *pool, double value)
+{
+    return pool_printf(pool, "%.*f", value < 10 ? 2 : value < 1000 ? 1 : 0, value);
+}
+
+const char *usage_describe_span(struct pool *pool, const struct usage_sum *sum)
+{
+    const char *nodes = sum->nodes.count > NODES_NAMED
+                            ? pool_printf(pool, "%zu nodes", sum->nodes.count)
+                            : strings_join(pool, &sum->nodes, ", ");
+    const char *span = pool_printf(pool, "From %s to %s on %s.",
+                                   usage_time_text(pool, "%Y-%m-%d %H:%M", sum->since_ms),
+                                   usage_time_text(pool, "%Y-%m-%d %H:%M", sum->until_ms), nodes);
+    if (sum->unobserved_secs < 1)
+        return span;
+    return pool_printf(pool, "%s %s%s was unobserved, and is not counted.", span,
+                       duration_text((int64_t)MIN(sum->unobserved_secs, 1e15) * 1000).text,
+                       sum->nodes.count > 1 ? " of the nodes' time" : "");
+}
+
+void usage_print_table(const struct usage_sum *sum, enum grouping by, FILE *out)
+{
+    static const char *const titles[GROUPINGS] = {"USER", "GPU", "JOB", "DAY"};
+    const struct table_column columns[] = {
+        {.title = titles[by], .least_width = 12},
+        {.title = "HELD", .right = true},
+        {.title = "ACTIVE", .right = true},
+        {.title = "IDLE", .right = true},
+        {.title = "IDLE %", .right = true, .dispensable = 2},
+        {.title = "UNCLAIMED", .right = true},
+        {.title = "KWH", .right = true, .optional = true, .dispensable = 1},
+    };
+    AUTO_POOL struct pool pool = {0};
+    struct table table = TABLE_OF(&pool, columns);
+    FOR_EACH(row, sum->rows[by]) {
+        const struct amounts *own = &row->amounts;
+        table_add(&table, row->key, NULL);
+        table_add(&table, usage_number_text(&pool, own->held_secs / 3600), NULL);
+        table_add(&table, usage_number_text(&pool, own->active_secs / 3600), NULL);
+        table_add(&table, usage_number_text(&pool, own->idle_secs / 3600), NULL);
+        table_add(&table, own->held_secs > 0 ? pool_printf(&pool, "%.0f%%", 100 * own->idle_secs / own->held_secs) : NULL, NULL);
+        table_add(&table, usage_number_text(&pool, own->unclaimed_secs / 3600), NULL);
+        table_add(&table, own->joules.known ? usage_number_text(&pool, own->joules.value / JOULES_PER_KWH) : NULL, NULL);
+    }
+    struct terminal terminal = terminal_of(out);
+    table_print(&table, &terminal);
+    fprintf(out, "%s %s\n", table.cells.count > 0 ? "\nIn GPU-hours." : "No GPU was held.",
+            text_printable(&pool, usage_describe_span(&pool, sum)));
+}
+
+static void list_figures(const struct amounts *amounts, struct figure out[FIGURES])
+{
+    out[0] = (struct figure){"held_gpu_secs", reading_of(amounts->held_secs), 3};
+    out[1] = (struct figure){"active_gpu_secs", reading_of(amounts->active_secs), 3};
+    out[2] = (struct figure){"idle_gpu_secs", reading_of(amounts->idle_secs), 3};
+    out[3] = (struct figure){"unclaimed_gpu_secs", reading_of(amounts->unclaimed_secs), 3};
+    out[4] = (struct figure){"energy_joules", amounts->joules, 0};
+}
+
+void usage_print_json(const struct usage_sum *sum, enum grouping by, FILE *out)
+{
+    json_t *rows = json_array();
+    FOR_EACH(row, sum->rows[by]) {
+        struct figure figures[FIGURES];
+        list_figures(&row->amounts, figures);
+        json_t *object = json_pack("{s:o}", "key", json_text(row->key));
+        json_array_append_new(rows, figures_put(object, figures, FIGURES));
+    }
+    AUTO_JSON json_t *document = json_document();
+    json_object_set_new(document, "rows", rows);
+    json_object_set_new(document, "unobserved_secs", json_decimal(reading_of(sum->unobserved_secs), 3));
+    json_object_set_new(document, "since_ms", json_integer(sum->since_ms));
+    json_object_set_new(document, "until_ms", json_integer(sum->until_ms));
+    json_object_set_new(document, "nodes", json_texts(&sum->nodes));
+    json_print(document, out);
+}
+
+/* A spreadsheet runs a cell that starts with one of these as a formula, quoted or not. */
+static void print_csv_text(const char *bytes, FILE *out)
+{
+    AUTO_POOL struct pool pool = {0};
+    const char *text = text_printable_utf8(&pool, bytes), *first = text + strspn(text, " ");
+    fputs(*first && strchr("=+-@", *first) ? "\"'" : "\"", out);
+    for (; *text; text++) {
+        if (*text == '"')
+            fputc('"', out);
+        fputc(*text, out);
+    }
+    fputc('"', out);
+}
+
+void usage_print_csv(const struct usage_sum *sum, enum grouping by, FILE *out)
+{
+    struct figure figures[FIGURES];
+    list_figures(&(struct amounts){0}, figures);
+    fputs("key", out);
+    for (size_t i = 0; i < FIGURES; i++)
+        fprintf(out, ",%s", figures[i].key);
+    fputc('\n', out);
+    FOR_EACH(row, sum->rows[by]) {
+        print_csv_text(row->key, out);
+        list_figures(&row->amounts, figures);
+        for (size_t i = 0; i < FIGURES; i++) {
+            fputc(',', out);
+            if (figures[i].reading.known)
+                fprintf(out, "%.*f", figures[i].decimals, figures[i].reading.value);
+        }
+        fputc('\n', out);
+    }
+}
