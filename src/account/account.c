@@ -24,7 +24,8 @@ static struct account_day load_or_begin(const struct account *account, int64_t s
     if (result == 0)
         return day;
     const char *path = account_day_path(&day.pool, account->folder, file);
-    const char *aside = pool_printf(&day.pool, "%s.damaged-%lld", path, (long long)account->now.wall_ms);
+    const char *aside =
+        pool_printf(&day.pool, "%s.damaged-%lld", path, (long long)account->now.wall_ms);
     if (result != -ENOENT && rename(path, aside) == 0)
         log_warn("%s; it is now %s", err.text, aside);
     pool_clear(&day.pool);

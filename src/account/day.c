@@ -25,8 +25,9 @@ void amounts_add(struct amounts *sum, const struct amounts *more, double factor)
 
 void waits_add(struct waits *sum, struct waits more)
 {
-    *sum = (struct waits){sum->count + more.count, MIN(sum->total_ms + more.total_ms, INT64_MAX / 2),
-                          MAX(sum->longest_ms, more.longest_ms)};
+    *sum =
+        (struct waits){sum->count + more.count, MIN(sum->total_ms + more.total_ms, INT64_MAX / 2),
+                       MAX(sum->longest_ms, more.longest_ms)};
 }
 
 static size_t find_job(struct account_day *day, struct account_job job, bool may_be_new)
@@ -64,7 +65,8 @@ static size_t gpu_position(struct account_day *day, int index)
 struct amounts *day_use(struct account_day *day, int hour, int gpu_index,
                         const struct account_job *job)
 {
-    struct use_row row = {.hour = hour, .gpu = gpu_position(day, gpu_index), .job = job_position(day, job)};
+    struct use_row row = {
+        .hour = hour, .gpu = gpu_position(day, gpu_index), .job = job_position(day, job)};
     for (size_t i = day->uses.count; i-- > 0 && day->uses.items[i].hour == hour;)
         if (day->uses.items[i].gpu == row.gpu && day->uses.items[i].job == row.job)
             return &day->uses.items[i].amounts;

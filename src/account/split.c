@@ -60,7 +60,8 @@ static void size_slice(const gpu_list *gpus, struct occupied_gpu *slice)
 {
     double whole_bytes = 0, slices_bytes = 0;
     FOR_EACH(other, *gpus) {
-        slices_bytes += text_equal(other->parent_uuid, slice->gpu.parent_uuid) * other->total_bytes.value;
+        slices_bytes +=
+            text_equal(other->parent_uuid, slice->gpu.parent_uuid) * other->total_bytes.value;
         if (text_equal(other->uuid, slice->gpu.parent_uuid)) {
             whole_bytes = other->total_bytes.value;
             slice->watts = other->power_watts;
@@ -100,9 +101,11 @@ struct occupancy occupancy_of(struct pool *pool, const gpu_list *gpus, int64_t r
             if (!process->background)
                 *LIST_ADD(pool, own->occupants) = occupant_of(pool, process);
         }
-        if (own->occupants.count == 0 && (unlisted_bytes >= IDLE_SLACK_BYTES || gpu->works_for_unseen))
-            *LIST_ADD(pool, own->occupants) = (struct occupant){
-                .job = {NO_UID, NOBODY_KNOWN, NOBODY_KNOWN, false}, .bytes = MAX(0, unlisted_bytes)};
+        if (own->occupants.count == 0 &&
+            (unlisted_bytes >= IDLE_SLACK_BYTES || gpu->works_for_unseen))
+            *LIST_ADD(pool, own->occupants) =
+                (struct occupant){.job = {NO_UID, NOBODY_KNOWN, NOBODY_KNOWN, false},
+                                  .bytes = MAX(0, unlisted_bytes)};
     }
     return out;
 }

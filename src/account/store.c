@@ -41,7 +41,8 @@ int account_list_days(struct pool *pool, const char *folder, day_files *out, str
     }
     LIST_SORT(*out, compare_files);
     FOR_EACH(file, *out)
-        file->is_latest = file + 1 == out->items + out->count || !text_equal(file[1].node, file->node);
+        file->is_latest =
+            file + 1 == out->items + out->count || !text_equal(file[1].node, file->node);
     return 0;
 }
 
@@ -66,7 +67,8 @@ int account_load_day(const char *folder, struct day_file file, struct account_da
     if (!text)
         return error_set(err, errno, "cannot read %s", path);
     struct error fault;
-    return day_decode(text, out, &fault) < 0 ? error_say(err, EINVAL, "%s:%s", path, fault.text) : 0;
+    return day_decode(text, out, &fault) < 0 ? error_say(err, EINVAL, "%s:%s", path, fault.text)
+                                             : 0;
 }
 
 int account_save_day(const char *folder, const char *node, const struct account_day *day,
@@ -83,7 +85,6 @@ static const char *lock_path(struct pool *pool, const char *folder, const char *
 {
     return pool_printf(pool, "%s/.%s.lock", folder, node);
 }
-
 
 int account_lock(const char *folder, const char *node, struct error *err)
 {

@@ -114,7 +114,8 @@ static void note_new_claims(struct accountant *self)
                 self->look_due_ms = MIN(self->look_due_ms, now_us / 1000 + FIRST_LOOK_MS);
             struct account_job job = split_job_of(&self->ledger_pool, &self->describer, claim);
             if (!claim->parent)
-                account_add_wait(&self->account, &job, MAX(0, claim->since_us - claim->queued_us) / 1000);
+                account_add_wait(&self->account, &job,
+                                 MAX(0, claim->since_us - claim->queued_us) / 1000);
         }
     }
 }
@@ -158,7 +159,8 @@ static void publish_past_use(struct accountant *self)
                             .since_us = clock_now_us()};
     record.expires_us = record.since_us + MIN(self->account.half_life_ms, 365 * DAY_MS) * 1000;
     FOR_EACH(user, self->account.users)
-        if (user->uid != NO_UID && user->past_gpu_secs > 0 && record.past_use.count < PAST_USE_LIMIT)
+        if (user->uid != NO_UID && user->past_gpu_secs > 0 &&
+            record.past_use.count < PAST_USE_LIMIT)
             *LIST_ADD(&pool, record.past_use) = (struct past_use){user->uid, user->past_gpu_secs};
     if (record.past_use.count == 0)
         return;
@@ -259,7 +261,8 @@ int accountant_open(const char *folder, const char *node, int64_t interval_ms,
     if (epoll_ctl(self->epoll_fd, EPOLL_CTL_ADD, self->notice_fd, &readable) < 0)
         return error_set(err, errno, "cannot set up the account's loop");
     if (epoll_ctl(self->epoll_fd, EPOLL_CTL_ADD, self->inotify_fd, &readable) < 0)
-        log_warn("no inotify instance is left, so the account sees new claims only at its readings");
+        log_warn(
+            "no inotify instance is left, so the account sees new claims only at its readings");
     return account_open(&self->account, folder, node, moment_now(), err);
 }
 

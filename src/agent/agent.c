@@ -123,10 +123,12 @@ static int start(struct agent *agent, struct http_server **server, struct error 
     if (result == 0 && plan->fleet)
         result = launcher_open(&launcher, &parts->launcher, err);
     if (result == 0 && plan->usage_folder)
-        result = accountant_open(plan->usage_folder, plan->self.node, interval_ms, &agent->view.accountant, err);
+        result = accountant_open(plan->usage_folder, plan->self.node, interval_ms,
+                                 &agent->view.accountant, err);
     if (result == 0)
         result = observer_start(&observer, &parts->observer, err);
-    if (result == 0 && plan->usage_folder && (result = accountant_start(agent->view.accountant, parts->observer, err)) == 0)
+    if (result == 0 && plan->usage_folder &&
+        (result = accountant_start(agent->view.accountant, parts->observer, err)) == 0)
         log_say("keeping the account in %s", plan->usage_folder);
     if (result == 0 && plan->fleet)
         result = plan->transport->start(parts, &agent->link, err);

@@ -15,7 +15,7 @@ struct agent_plan {
     const struct address *listen; /* or NULL */
     const char *cgroup;           /* or NULL */
     const char *catalogue_path;   /* or NULL */
-    const char *usage_folder; /* or NULL */
+    const char *usage_folder;     /* or NULL */
     int64_t interval_ms, driver_timeout_ms;
 };
 

@@ -328,15 +328,24 @@ void metrics_print_account(struct accountant *accountant, FILE *out)
     FOR_EACH(user, users) {
         const struct amounts *own = &user->amounts;
         const struct gauge gauges[] = {
-            {"usage_held_gpu_seconds_total", "GPU time that the user has claimed or occupied.", reading_of(own->held_secs), MERGE_SUM},
-            {"usage_active_gpu_seconds_total", "The part of it with use above 0.", reading_of(own->active_secs), MERGE_SUM},
-            {"usage_idle_gpu_seconds_total", "The part of it with no use.", reading_of(own->idle_secs), MERGE_SUM},
-            {"usage_unclaimed_gpu_seconds_total", "The part of it with no claim.", reading_of(own->unclaimed_secs), MERGE_SUM},
-            {"usage_energy_joules_total", "What those GPUs have drawn meanwhile.", own->joules, MERGE_SUM},
+            {"usage_held_gpu_seconds_total", "GPU time that the user has claimed or occupied.",
+             reading_of(own->held_secs), MERGE_SUM},
+            {"usage_active_gpu_seconds_total", "The part of it with use above 0.",
+             reading_of(own->active_secs), MERGE_SUM},
+            {"usage_idle_gpu_seconds_total", "The part of it with no use.",
+             reading_of(own->idle_secs), MERGE_SUM},
+            {"usage_unclaimed_gpu_seconds_total", "The part of it with no claim.",
+             reading_of(own->unclaimed_secs), MERGE_SUM},
+            {"usage_energy_joules_total", "What those GPUs have drawn meanwhile.", own->joules,
+             MERGE_SUM},
         };
-        exposition_add(&page, (struct labels){.open = exposition_label(&page, NULL, "user", user->name)}, gauges, ARRAY_SIZE(gauges));
+        exposition_add(&page,
+                       (struct labels){.open = exposition_label(&page, NULL, "user", user->name)},
+                       gauges, ARRAY_SIZE(gauges));
     }
-    const struct gauge unobserved = {"usage_unobserved_seconds_total", "Time in which the agent could not read the machine.", reading_of(unobserved_secs), MERGE_SUM};
+    const struct gauge unobserved = {"usage_unobserved_seconds_total",
+                                     "Time in which the agent could not read the machine.",
+                                     reading_of(unobserved_secs), MERGE_SUM};
     exposition_add(&page, (struct labels){0}, &unobserved, 1);
     exposition_print(&page, out);
 }

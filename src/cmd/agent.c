@@ -11,7 +11,8 @@ static const struct option_spec options[] = {
     {"models", 0, OPTION_TEXT, "FILE",
      .help = "The servers that gateways may have it start (default: models.ini beside config.ini)"},
     {"usage-dir", 0, OPTION_TEXT, "DIR",
-     .help = "Keep the account for `gpuherd usage` here (default: " ACCOUNT_FOLDER ", if you can write there)"},
+     .help = "Keep the account for `gpuherd usage` here (default: " ACCOUNT_FOLDER
+             ", if you can write there)"},
     {"borrow-only", .help = "Lease this machine's GPUs only to borrowers, as on a Slurm node"},
     {"interval", 'i', OPTION_DURATION, "DUR", "Between readings of the machine", .fallback = "1s",
      .min = 1},
@@ -24,7 +25,8 @@ static int agent_main(const struct args *args)
     bool has_fleet = fleet_is_wanted(args);
     if (!has_fleet && args_layer(args, "models") == LAYER_FLAG)
         error_format(&err, "--models needs a fleet; on one machine, give it to `gpuherd gateway`");
-    else if (!has_fleet && !args_text(args, "listen") && !account_folder_to_keep(args_text(args, "usage-dir")))
+    else if (!has_fleet && !args_text(args, "listen") &&
+             !account_folder_to_keep(args_text(args, "usage-dir")))
         error_format(&err, "an agent needs --fleet URL, --listen ADDR:PORT or --usage-dir DIR");
     else
         return fleet_exec_server(args);

@@ -31,11 +31,15 @@ int jobs_from_args(const struct args *args, struct spool *spool, job_refs *refs)
 }
 
 /* A task that cannot be sampled is still measured by the kernel. */
-static void start_meter(struct proxy *proxy, int64_t started_us, struct gpu_listener listener, enum enforcement enforcement, int64_t share_bytes)
+static void start_meter(struct proxy *proxy, int64_t started_us, struct gpu_listener listener,
+                        enum enforcement enforcement, int64_t share_bytes)
 {
     struct error ignored;
-    struct sampling settings = {
-        .interval_ms = TASK_SAMPLE_INTERVAL_MS, .quiet = true, .listener = listener, .enforcement = enforcement, .share_bytes = share_bytes};
+    struct sampling settings = {.interval_ms = TASK_SAMPLE_INTERVAL_MS,
+                                .quiet = true,
+                                .listener = listener,
+                                .enforcement = enforcement,
+                                .share_bytes = share_bytes};
     job_meter_start(proxy, started_us, &settings, NULL, &ignored);
 }
 

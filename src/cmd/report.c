@@ -1,8 +1,8 @@
 #include "report/report.h"
 
 #include "cmd/commands.h"
-#include "report/chart.h"
 #include "options/args.h"
+#include "report/chart.h"
 
 static const struct option_spec options[] = {
     {"output", 'o', OPTION_TEXT, "OUT.html",
@@ -33,6 +33,6 @@ const struct command report_command = {
     .operands = OPERANDS_ANY,
     .examples = {{"Make a page of what `gpuherd track` wrote",
                   "gpuherd report run.jsonl -o run.html"},
-{"Compare two runs", "gpuherd report before.jsonl after.jsonl -o both.html"}},
+                 {"Compare two runs", "gpuherd report before.jsonl after.jsonl -o both.html"}},
     .main = report_main,
 };

@@ -83,7 +83,8 @@ static bool wants_tracking(const struct args *args)
     enum layer implied = args_layer(args, "job-name");
     if (memory_is_auto(args))
         implied = MAX(implied, args_layer(args, "memory"));
-    return args_flag(args, "track") || args_text(args, "enforce") || implied > args_lookup(args, "track")->layer;
+    return args_flag(args, "track") || args_text(args, "enforce") ||
+           implied > args_lookup(args, "track")->layer;
 }
 
 struct tracked_job {
@@ -161,7 +162,9 @@ static int launch(const struct args *args, const struct claim_spec *spec,
     tracked.settings.sampling.enforcement = enforcement_from_args(args);
     tracked.settings.sampling.share_bytes = requester.request.demand.claim_bytes;
     if (args_flag(args, "cap-frameworks")) {
-        string_list changes = frameworks_environment(args->pool, &requester.step.selection.picked, requester.request.demand.claim_bytes, args->operands.items[0]);
+        string_list changes =
+            frameworks_environment(args->pool, &requester.step.selection.picked,
+                                   requester.request.demand.claim_bytes, args->operands.items[0]);
         program_change_environment(&changes);
     }
     int64_t started_ms = requester.claimed ? requester.claimed_ms : clock_now_ms();
@@ -229,8 +232,8 @@ const struct command run_command = {
     .name = "run",
     .usage = "[options] [--] COMMAND...",
     .summary = "Run a command on GPUs that fit, or queue it",
-    .options = {selection_options, waiting_options, options, share_options, ntfy_options, fleet_options,
-                all_nodes_options, remote_options, driver_options},
+    .options = {selection_options, waiting_options, options, share_options, ntfy_options,
+                fleet_options, all_nodes_options, remote_options, driver_options},
     .operands = OPERANDS_COMMAND,
     .examples = {{"One whole GPU, or exit 75 if none is free", "gpuherd run python train.py"},
                  {"Queue for four GPUs", "gpuherd run --wait -n 4 ./train"},

@@ -47,21 +47,26 @@ const struct option_spec waiting_options[] = {
 };
 
 const struct option_spec share_options[] = {
-    {"enforce", 0, OPTION_CHOICE, "warn|kill", .help = "What to do if the job uses more than its --memory"},
+    {"enforce", 0, OPTION_CHOICE, "warn|kill",
+     .help = "What to do if the job uses more than its --memory"},
     {"cap-frameworks", .help = "Set the allocators of PyTorch, JAX and TensorFlow to its --memory"},
     {0},
 };
 
 enum enforcement enforcement_from_args(const struct args *args)
 {
-    return args_text(args, "enforce") ? ENFORCE_WARN + args_number(args, "enforce") : ENFORCE_NOTHING;
+    return args_text(args, "enforce") ? ENFORCE_WARN + args_number(args, "enforce")
+                                      : ENFORCE_NOTHING;
 }
 
 int share_options_check(const struct args *args, struct error *err)
 {
-    bool is_within_claim = getenv("GPUHERD_CLAIM") || (args_lookup(args, "lease") && (args_text(args, "lease") || args_text(args, "reservation")));
+    bool is_within_claim =
+        getenv("GPUHERD_CLAIM") || (args_lookup(args, "lease") &&
+                                    (args_text(args, "lease") || args_text(args, "reservation")));
     for (const struct option_spec *option = share_options; option->name; option++)
-        if (args_layer(args, option->name) == LAYER_FLAG && !args_text(args, "memory") && !is_within_claim)
+        if (args_layer(args, option->name) == LAYER_FLAG && !args_text(args, "memory") &&
+            !is_within_claim)
             return error_say(err, EINVAL, "--%s needs --memory", option->name);
     return 0;
 }

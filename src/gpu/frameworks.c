@@ -37,7 +37,8 @@ static bool may_meet_torch_2_9(struct pool *pool, const char *program)
 {
     const char *path = getenv("PATH"), *modules = getenv("PYTHONPATH"), *home = getenv("HOME");
     string_list programs = strings_split(pool, path ? path : "", ":");
-    strings_add(pool, &programs, pool_strndup(pool, program, (size_t)(text_base_name(program) - program)));
+    strings_add(pool, &programs,
+                pool_strndup(pool, program, (size_t)(text_base_name(program) - program)));
     strings_add(pool, &programs, ".venv/bin");
     strings_add(pool, &programs, "venv/bin");
     strings_add(pool, &programs, pool_printf(pool, "%s/.local/bin", home ? home : ""));
@@ -56,7 +57,8 @@ string_list frameworks_environment(struct pool *pool, const gpu_refs *gpus, int6
 {
     static const char *const pytorch[] = {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
                                           "PYTORCH_HIP_ALLOC_CONF", NULL};
-    static const char *const jax[] = {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION", NULL};
+    static const char *const jax[] = {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION",
+                                      NULL};
     string_list changes = {0};
     double largest_bytes = 0;
     FOR_EACH(gpu, *gpus)
@@ -67,16 +69,20 @@ string_list frameworks_environment(struct pool *pool, const gpu_refs *gpus, int6
     double fraction = MAX(0.0001, MIN(1, (double)bytes / largest_bytes));
 
     if (is_any_set(pytorch))
-        log_warn("--cap-frameworks leaves PyTorch uncapped, since you have set its allocator's variable");
+        log_warn("--cap-frameworks leaves PyTorch uncapped, since you have set its allocator's "
+                 "variable");
     else if (may_meet_torch_2_9(pool, program))
         log_warn("--cap-frameworks leaves PyTorch uncapped, since version 2.9 lacks the setting");
     else
-        strings_add(pool, &changes, pool_printf(pool, "%s=per_process_memory_fraction:%.4f", *pytorch, fraction));
+        strings_add(pool, &changes,
+                    pool_printf(pool, "%s=per_process_memory_fraction:%.4f", *pytorch, fraction));
     if (!is_any_set(jax))
         strings_add(pool, &changes, pool_printf(pool, "%s=%.4f", *jax, fraction));
     if (!getenv("TF_FORCE_GPU_ALLOW_GROWTH"))
         strings_add(pool, &changes, "TF_FORCE_GPU_ALLOW_GROWTH=true");
     if (!getenv("TF_PER_DEVICE_MEMORY_LIMIT_MB"))
-        strings_add(pool, &changes, pool_printf(pool, "TF_PER_DEVICE_MEMORY_LIMIT_MB=%lld", (long long)MAX(1, bytes / MIB)));
+        strings_add(pool, &changes,
+                    pool_printf(pool, "TF_PER_DEVICE_MEMORY_LIMIT_MB=%lld",
+                                (long long)MAX(1, bytes / MIB)));
     return changes;
 }

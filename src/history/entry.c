@@ -86,10 +86,15 @@ static int check(const json_t *entry, struct error *err)
         double least, most;
         bool optional;
     } numbers[] = {
-        {"schema", 1, INT_MAX, false},       {"exit_code", 0, 255, false},
-        {"started_ms", 0, 1e14, false},      {"ended_ms", 0, 1e14, false},
-        {"wall_secs", 0, 1e11, false},       {"peak_vram_per_gpu_mib", 0, LARGEST_MIB, true},
-        {"claim_mib", 0, LARGEST_MIB, true}, {"gpu_count", 0, INT_MAX, true}, {"needed_vram_per_gpu_mib", 0, LARGEST_MIB, true},
+        {"schema", 1, INT_MAX, false},
+        {"exit_code", 0, 255, false},
+        {"started_ms", 0, 1e14, false},
+        {"ended_ms", 0, 1e14, false},
+        {"wall_secs", 0, 1e11, false},
+        {"peak_vram_per_gpu_mib", 0, LARGEST_MIB, true},
+        {"claim_mib", 0, LARGEST_MIB, true},
+        {"gpu_count", 0, INT_MAX, true},
+        {"needed_vram_per_gpu_mib", 0, LARGEST_MIB, true},
     };
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
         const json_t *member = json_object_get(entry, numbers[i].key);
@@ -129,7 +134,8 @@ int entry_parse(const char *text, size_t length, json_t **document, struct past_
         .started_ms = whole_of(entry, "started_ms"),
         .ended_ms = whole_of(entry, "ended_ms"),
         .exit_code = (int)whole_of(entry, "exit_code"),
-        .peak_bytes = is_measured ? MAX(peak_mib, whole_of(entry, "needed_vram_per_gpu_mib")) * MIB : 0,
+        .peak_bytes =
+            is_measured ? MAX(peak_mib, whole_of(entry, "needed_vram_per_gpu_mib")) * MIB : 0,
         .out_of_memory = json_is_true(json_object_get(entry, "out_of_memory")),
         .allowance = {.claimed = json_is_string(json_object_get(entry, "claim")),
                       .is_auto = json_is_true(json_object_get(entry, "memory_auto")),

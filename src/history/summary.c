@@ -82,7 +82,8 @@ static void add_memory_kinds(struct summary *sum, const struct tree_sample *tree
     sum->peak_file_bytes = reading_max(sum->peak_file_bytes, tree->pss_file_bytes);
     sum->peak_rss_file_bytes = reading_max(sum->peak_rss_file_bytes, tree->rss_file_bytes);
     sum->peak_tmpfs_bytes = reading_max(sum->peak_tmpfs_bytes, tree->tmpfs_bytes);
-    sum->uncounted_tmpfs_bytes = reading_max(sum->uncounted_tmpfs_bytes, tree->uncounted_tmpfs_bytes);
+    sum->uncounted_tmpfs_bytes =
+        reading_max(sum->uncounted_tmpfs_bytes, tree->uncounted_tmpfs_bytes);
 }
 
 static void add_memory(struct summary_fold *fold, const struct tree_sample *tree)
@@ -98,7 +99,8 @@ static void add_memory(struct summary_fold *fold, const struct tree_sample *tree
     estimate_peak(&fold->total, pss, rss.value);
 
     /* Before Linux 5.3 the PSS is not told apart, and is taken to be made up as the RSS is. */
-    double file_bytes = MIN(tree->rss_file_bytes.value, rss.value), tmpfs_bytes = tree->tmpfs_bytes.value;
+    double file_bytes = MIN(tree->rss_file_bytes.value, rss.value),
+           tmpfs_bytes = tree->tmpfs_bytes.value;
     double pss_file_bytes = tree->pss_file_bytes.known ? MIN(tree->pss_file_bytes.value, file_bytes)
                                                        : file_bytes * pss.value / rss.value;
     pss.value = MAX(0, pss.value - pss_file_bytes) + tmpfs_bytes;
@@ -120,12 +122,15 @@ void summary_add_gpu_peaks(struct summary_fold *fold, const struct tree_sample *
         sum->gpu_capacity_bytes = tree->fullest_gpu_capacity_bytes;
     sum->peak_fullest_gpu_bytes = reading_max(sum->peak_fullest_gpu_bytes, fullest);
     fold->fullest_missed |= !fullest.known && tree->gpu_bytes.value > 0;
-    sum->gpu_demand_bytes = reading_max(sum->gpu_demand_bytes, reading_max(fullest, tree->gpu_demand_bytes));
-    for (const struct job_gpu *gpu = tree->gpus.items; gpu < tree->gpus.items + tree->gpus.count; gpu++) {
+    sum->gpu_demand_bytes =
+        reading_max(sum->gpu_demand_bytes, reading_max(fullest, tree->gpu_demand_bytes));
+    for (const struct job_gpu *gpu = tree->gpus.items; gpu < tree->gpus.items + tree->gpus.count;
+         gpu++) {
         if (gpu->position >= FOLDED_GPU_LIMIT)
             continue;
         double bytes = gpu->bytes.known ? gpu->bytes.value : 2 * LARGEST_CONTEXT_BYTES;
-        fold->gpus[gpu->position].peak_bytes = MAX(fold->gpus[gpu->position].peak_bytes, MAX(1, bytes));
+        fold->gpus[gpu->position].peak_bytes =
+            MAX(fold->gpus[gpu->position].peak_bytes, MAX(1, bytes));
         fold->gpus[gpu->position].has_computed |= gpu->usage.value > 0;
     }
 }

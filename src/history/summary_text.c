@@ -6,8 +6,8 @@
 #include "base/text.h"
 
 #define HEADROOM 1.2
-#define HARDLY_USED 0.1   /* of the GPUs held */
-#define SPARE_CORES 0.25  /* rounding and helper threads, which deserve no CPU of their own */
+#define HARDLY_USED 0.1  /* of the GPUs held */
+#define SPARE_CORES 0.25 /* rounding and helper threads, which deserve no CPU of their own */
 #define AT_LIMIT 0.9
 #define WORTH_NAMING_BYTES (32 * MIB)
 #define SIGNAL_STATUS 128 /* plus the signal's number */
@@ -48,10 +48,15 @@ json_t *summary_json(const struct summary *summary)
         {"peak_anon_mib", in_whole_mib(summary->peak_anon_bytes), 0},
         {"peak_shmem_mib", in_whole_mib(summary->peak_shmem_bytes), 0},
         {"peak_file_mib", in_whole_mib(summary->peak_file_bytes), 0},
-        {"peak_tmpfs_mib", summary->uncounted_tmpfs_bytes.known ? UNKNOWN : in_whole_mib(summary->peak_tmpfs_bytes), 0},
+        {"peak_tmpfs_mib",
+         summary->uncounted_tmpfs_bytes.known ? UNKNOWN : in_whole_mib(summary->peak_tmpfs_bytes),
+         0},
         {"needed_mib", in_whole_mib(summary->needed_bytes), 0},
         {"needed_vram_per_gpu_mib", in_mib(summary->gpu_demand_bytes), 0},
-        {"needed_gpus", reading_sum(summary->peak_gpus_touched, (struct reading){-summary->idle_contexts, summary->idle_contexts > 0}), 0},
+        {"needed_gpus",
+         reading_sum(summary->peak_gpus_touched,
+                     (struct reading){-summary->idle_contexts, summary->idle_contexts > 0}),
+         0},
         {"cpu_limit_cores", summary->core_limit, CORES_DECIMALS},
         {"memory_limit_mib", in_whole_mib(summary->memory_limit_bytes), 0},
         {"throttled_secs", summary->throttled_secs, 3},
@@ -131,15 +136,21 @@ static const char *describe_memory(struct pool *pool, const struct summary *summ
     const char *line = pool_printf(pool, "%s at peak", size_of(pool, needed));
     double file_bytes = summary->total_bytes.value + summary->peak_tmpfs_bytes.value - needed.value;
     if (summary->peak_tmpfs_bytes.value >= WORTH_NAMING_BYTES)
-        line = pool_printf(pool, "%s, with %s in /dev/shm or other tmpfs", line, size_of(pool, summary->peak_tmpfs_bytes));
+        line = pool_printf(pool, "%s, with %s in /dev/shm or other tmpfs", line,
+                           size_of(pool, summary->peak_tmpfs_bytes));
     if (summary->peak_shmem_bytes.value >= WORTH_NAMING_BYTES)
-        line = pool_printf(pool, "%s, with %s shared", line, size_of(pool, summary->peak_shmem_bytes));
+        line =
+            pool_printf(pool, "%s, with %s shared", line, size_of(pool, summary->peak_shmem_bytes));
     if (file_bytes >= MAX(WORTH_NAMING_BYTES, (HEADROOM - 1) * needed.value))
-        line = pool_printf(pool, "%s, and %s of mapped files that can be dropped", line, size_of(pool, reading_of(file_bytes)));
+        line = pool_printf(pool, "%s, and %s of mapped files that can be dropped", line,
+                           size_of(pool, reading_of(file_bytes)));
     if (rss.value > HEADROOM * MAX(needed.value, summary->total_bytes.value))
-        line = pool_printf(pool, "%s (%s RSS, which counts shared pages again)", line, size_of(pool, rss));
+        line = pool_printf(pool, "%s (%s RSS, which counts shared pages again)", line,
+                           size_of(pool, rss));
     if (summary->uncounted_tmpfs_bytes.value >= WORTH_NAMING_BYTES)
-        line = pool_printf(pool, "%s; files in /dev/shm grew by %s, which is not counted, since the job has no cgroup of its own",
+        line = pool_printf(pool,
+                           "%s; files in /dev/shm grew by %s, which is not counted, since the job "
+                           "has no cgroup of its own",
                            line, size_of(pool, summary->uncounted_tmpfs_bytes));
     return line;
 }
@@ -151,13 +162,19 @@ static const char *describe_limits(struct pool *pool, const struct summary *summ
     double throttled = MIN(1, per_second(summary->throttled_secs, summary->wall_secs).value);
     if (cores > 0) {
         double used = mean_cores(summary).value / cores;
-        const char *text = pool_printf(pool, "%.0f%% of its %.3g core%s", 100 * MIN(1, used), cores, cores == 1 ? "" : "s");
+        const char *text = pool_printf(pool, "%.0f%% of its %.3g core%s", 100 * MIN(1, used), cores,
+                                       cores == 1 ? "" : "s");
         if (throttled >= 0.01)
             text = pool_printf(pool, "%s, throttled %.0f%% of the time", text, 100 * throttled);
-        strings_add(pool, &parts, used >= AT_LIMIT || throttled >= 0.5 ? pool_printf(pool, "%s, so more may help", text) : text);
+        strings_add(pool, &parts,
+                    used >= AT_LIMIT || throttled >= 0.5
+                        ? pool_printf(pool, "%s, so more may help", text)
+                        : text);
     }
     if (bytes > 0 && is_some(needed_bytes(summary)))
-        strings_add(pool, &parts, pool_printf(pool, "%.0f%% of its %s of memory", 100 * needed_bytes(summary).value / bytes,
+        strings_add(pool, &parts,
+                    pool_printf(pool, "%.0f%% of its %s of memory",
+                                100 * needed_bytes(summary).value / bytes,
                                 size_of(pool, summary->memory_limit_bytes)));
     return parts.count > 0 ? strings_join(pool, &parts, "; ") : NULL;
 }
@@ -219,7 +236,8 @@ static const char *describe_gpu_memory(struct pool *pool, const struct summary *
         line = pool_printf(pool, "%s, %s on the fullest GPU", line, size_of(pool, fullest));
     if (!is_some(fullest) || summary->gpu_demand_bytes.value <= fullest.value)
         return line;
-    return pool_printf(pool, "%s; %s with what seems to be its managed memory", line, size_of(pool, summary->gpu_demand_bytes));
+    return pool_printf(pool, "%s; %s with what seems to be its managed memory", line,
+                       size_of(pool, summary->gpu_demand_bytes));
 }
 
 /* A round size with headroom. */
@@ -274,8 +292,13 @@ static const struct {
     const char *label;
     const char *(*describe)(struct pool *pool, const struct summary *summary);
 } topics[] = {
-    {"time", describe_time}, {"CPU", describe_cpu}, {"memory", describe_memory},
-    {"limits", describe_limits}, {"disk", describe_disk}, {"GPU", describe_gpu}, {"GPU memory", describe_gpu_memory},
+    {"time", describe_time},
+    {"CPU", describe_cpu},
+    {"memory", describe_memory},
+    {"limits", describe_limits},
+    {"disk", describe_disk},
+    {"GPU", describe_gpu},
+    {"GPU memory", describe_gpu_memory},
     {"next time", advise},
 };
 

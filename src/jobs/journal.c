@@ -20,8 +20,8 @@
 
 static const char *const kind_names[EVENT_KINDS] = {"start", "end",     "cancel", "retry",
                                                     "skip",  "blocked", "waited"};
-static const char *const ending_names[ENDINGS] = {"exited",    "timed-out", "out-of-memory",
-                                                  "preempted", "cancelled", "lost", "overran"};
+static const char *const ending_names[ENDINGS] = {
+    "exited", "timed-out", "out-of-memory", "preempted", "cancelled", "lost", "overran"};
 
 struct stored_event {
     struct event event;

@@ -124,7 +124,8 @@ const char *listing_task_reason(struct pool *pool, const struct spooled_job *spo
         return describe_running(state_attempt(state, task));
     case TASK_FAILED:
         if (detail->ending == ENDING_TIMED_OUT)
-            return spooled->job.spec.time_limit_ms ? "its --time was over" : "its max-time was over";
+            return spooled->job.spec.time_limit_ms ? "its --time was over"
+                                                   : "its max-time was over";
         if (detail->ending == ENDING_OVERRAN)
             return "it used more than its --memory, and --enforce killed it";
         return detail->exit_code > 128 && detail->exit_code < 128 + SIGRTMIN

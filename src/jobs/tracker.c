@@ -84,7 +84,9 @@ static int exec_command(void *argument)
         return EXIT_WRAPPER_FAILED;
     }
     if (job->caps_frameworks) {
-        string_list changes = frameworks_environment(&tracker.pool, &tracker.launch.requester->step.selection.picked, tracker.claim.demand.claim_bytes, tracker.launch.words.items[0]);
+        string_list changes =
+            frameworks_environment(&tracker.pool, &tracker.launch.requester->step.selection.picked,
+                                   tracker.claim.demand.claim_bytes, tracker.launch.words.items[0]);
         program_change_environment(&changes);
     }
     struct error err;
@@ -248,9 +250,10 @@ static int supervise_command(void)
         int64_t now_ms = clock_now_ms();
         if (now_ms >= sampling_ms) {
             sampling_ms = NO_DEADLINE;
-            tracker.launch.meter->start(&tracker.proxy, tracker.started_us,
-                                        (struct gpu_listener){on_gpu_reading, NULL},
-(enum enforcement)MAX(0, MIN(tracker.launch.job->enforcement, ENFORCE_KILL)), tracker.claim.demand.claim_bytes);
+            tracker.launch.meter->start(
+                &tracker.proxy, tracker.started_us, (struct gpu_listener){on_gpu_reading, NULL},
+                (enum enforcement)MAX(0, MIN(tracker.launch.job->enforcement, ENFORCE_KILL)),
+                tracker.claim.demand.claim_bytes);
         }
         if (now_ms >= deadline_ms) {
             deadline_ms = NO_DEADLINE;

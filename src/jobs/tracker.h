@@ -13,7 +13,8 @@
 
 /* track/'s way to measure, which cmd/ passes on since features do not include each other. */
 struct meter {
-    void (*start)(struct proxy *proxy, int64_t started_us, struct gpu_listener listener, enum enforcement enforcement, int64_t share_bytes);
+    void (*start)(struct proxy *proxy, int64_t started_us, struct gpu_listener listener,
+                  enum enforcement enforcement, int64_t share_bytes);
     bool (*finish)(struct proxy *proxy, int64_t started_us, struct summary *out);
 };
 

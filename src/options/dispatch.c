@@ -31,7 +31,8 @@ static void warn_of_bare_sizes(const struct args *args)
 static void warn_of_few_descriptors(void)
 {
     if (getdtablesize() < FEWEST_DESCRIPTORS)
-        log_warn("`ulimit -n` is %d, and below %d gpuherd may fail or miss things", getdtablesize(), FEWEST_DESCRIPTORS);
+        log_warn("`ulimit -n` is %d, and below %d gpuherd may fail or miss things", getdtablesize(),
+                 FEWEST_DESCRIPTORS);
 }
 
 static int run(struct args *args, char *const words[])

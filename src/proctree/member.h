@@ -31,7 +31,8 @@ struct member {
     bool has_clock;
     clockid_t clock;
     int fds[MEMBER_FILES];
-    uint64_t file_bytes, file_bytes_at_pages; /* of its RSS, those that can be dropped; and that RSS */
+    uint64_t file_bytes,
+        file_bytes_at_pages; /* of its RSS, those that can be dropped; and that RSS */
     bool keeps_files;
 
     /* `inherited` is what its reaped children used, and all disk bytes: procfs gives one sum. */

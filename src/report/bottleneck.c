@@ -46,11 +46,15 @@ const char *bottleneck_describe(struct pool *pool, const struct bottleneck *sum)
     if (!sum->has_computed || sum->gpu_secs < SHORTEST_SECS)
         return NULL;
     if (sum->cpu_secs > MOST_OF_THE_TIME * sum->gpu_secs)
-        return pool_printf(pool, "likely the CPUs: for %.0f%% of the time they were saturated while the GPU had little to do",
+        return pool_printf(pool,
+                           "likely the CPUs: for %.0f%% of the time they were saturated while the "
+                           "GPU had little to do",
                            100 * sum->cpu_secs / sum->gpu_secs);
     if (sum->read_secs > MOST_OF_THE_TIME * sum->gpu_secs)
-        return pool_printf(pool, "likely reading: for %.0f%% of the time it read %s/s while the GPU had little to do",
-                           100 * sum->read_secs / sum->gpu_secs,
-                           size_text((int64_t)MIN(sum->read_bytes / sum->read_secs, 1e18)).text);
+        return pool_printf(
+            pool,
+            "likely reading: for %.0f%% of the time it read %s/s while the GPU had little to do",
+            100 * sum->read_secs / sum->gpu_secs,
+            size_text((int64_t)MIN(sum->read_bytes / sum->read_secs, 1e18)).text);
     return NULL;
 }

@@ -4,8 +4,9 @@
 #include "report/read_row.h"
 
 struct bottleneck {
-    double gpu_secs;            /* in which the job was on a GPU, and its use there is known */
-    double cpu_secs, read_secs; /* the parts of that in which the GPUs had little to do beside each */
+    double gpu_secs; /* in which the job was on a GPU, and its use there is known */
+    double cpu_secs,
+        read_secs; /* the parts of that in which the GPUs had little to do beside each */
     double read_bytes;
     bool has_computed;
 };

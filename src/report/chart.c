@@ -26,7 +26,7 @@ struct trace {
     enum series series;
     enum owner owner;
     const char *style; /* classes in report.css */
-    size_t run; /* its recording's position */
+    size_t run;        /* its recording's position */
 };
 
 struct chart_spec {
@@ -38,20 +38,24 @@ struct chart_spec {
 static const struct chart_spec charts[] = {
     {"CPU",
      IN_CORES,
-     {{"Job", JOB_CORES, OF_JOB, "first filled", 0}, {"Limit", JOB_CORE_LIMIT, OF_HOST, "third", 0}, {"Host", HOST_CORES, OF_HOST, "grey", 0}}},
+     {{"Job", JOB_CORES, OF_JOB, "first filled", 0},
+      {"Limit", JOB_CORE_LIMIT, OF_HOST, "third", 0},
+      {"Host", HOST_CORES, OF_HOST, "grey", 0}}},
     {"Memory",
      IN_BYTES,
      {{"Job PSS", JOB_PSS, OF_JOB, "first filled", 0},
       {"Job RSS", JOB_RSS, OF_JOB, "second", 0},
       {"Mapped files", JOB_FILE_PSS, OF_JOB, "tone3", 0},
- {"Limit", JOB_MEMORY_LIMIT, OF_HOST, "third", 0},
+      {"Limit", JOB_MEMORY_LIMIT, OF_HOST, "third", 0},
       {"Host", HOST_MEMORY, OF_HOST, "grey", 0}}},
     {"GPU use",
      IN_GPUS,
-     {{"Job", JOB_GPU_USAGE, OF_JOB, "first filled", 0}, {"Host", HOST_GPU_USAGE, OF_HOST, "grey", 0}}},
+     {{"Job", JOB_GPU_USAGE, OF_JOB, "first filled", 0},
+      {"Host", HOST_GPU_USAGE, OF_HOST, "grey", 0}}},
     {"GPU memory",
      IN_BYTES,
-     {{"Job", JOB_GPU_MEMORY, OF_JOB, "first filled", 0}, {"Host", HOST_GPU_MEMORY, OF_HOST, "grey", 0}}},
+     {{"Job", JOB_GPU_MEMORY, OF_JOB, "first filled", 0},
+      {"Host", HOST_GPU_MEMORY, OF_HOST, "grey", 0}}},
     {"Disk",
      IN_BYTES_PER_SEC,
      {{"Job read", JOB_READ, OF_JOB, "first filled", 0},
@@ -75,7 +79,7 @@ struct axis {
 struct plot {
     FILE *out;
     const struct recording *const *runs; /* with slots of one width and number */
-    const struct timeline *timeline; /* the first one's */
+    const struct timeline *timeline;     /* the first one's */
     const struct chart_spec *chart;
     unsigned owners; /* whose traces it shows */
     bool alone; /* no job is drawn in this chart, so the host need not keep to the background */
@@ -160,7 +164,8 @@ static bool gives_way_to_limit(const struct plot *plot, const struct trace *trac
 
 static bool is_shown(const struct plot *plot, const struct trace *trace)
 {
-    return (trace->owner & plot->owners) && whole_of(plot, trace)->secs > 0 && !gives_way_to_limit(plot, trace);
+    return (trace->owner & plot->owners) && whole_of(plot, trace)->secs > 0 &&
+           !gives_way_to_limit(plot, trace);
 }
 
 static const char *style_of(const struct plot *plot, const struct trace *trace)
@@ -348,14 +353,16 @@ static const char *tone(struct pool *pool, size_t position)
 }
 
 /* A sum would hide one GPU that lags. */
-static void print_each_gpu(struct plot plot, const char *title, enum quantity quantity, enum series first)
+static void print_each_gpu(struct plot plot, const char *title, enum quantity quantity,
+                           enum series first)
 {
     AUTO_POOL struct pool pool = {0};
     struct chart_spec chart = {.title = title, .quantity = quantity};
     size_t count = 0;
     for (size_t gpu = 0; gpu < PLOTTED_GPUS; gpu++)
         if (plot.timeline->whole[first + gpu].secs > 0)
-            chart.traces[count++] = (struct trace){pool_printf(&pool, "GPU %zu", gpu), first + gpu, OF_JOB, tone(&pool, gpu), 0};
+            chart.traces[count++] = (struct trace){pool_printf(&pool, "GPU %zu", gpu), first + gpu,
+                                                   OF_JOB, tone(&pool, gpu), 0};
     plot.chart = &chart;
     if (count > 1)
         print_chart(plot);
@@ -364,7 +371,8 @@ static void print_each_gpu(struct plot plot, const char *title, enum quantity qu
 static struct plot begin_charts(const struct recording *const *runs, FILE *out)
 {
     fprintf(out, "<div class=\"charts\" data-slot-secs=\"%.10g\">\n", runs[0]->timeline.slot_secs);
-    return (struct plot){.out = out, .runs = runs, .timeline = &runs[0]->timeline, .owners = OF_JOB | OF_HOST};
+    return (struct plot){
+        .out = out, .runs = runs, .timeline = &runs[0]->timeline, .owners = OF_JOB | OF_HOST};
 }
 
 void chart_print_all(const struct recording *recording, FILE *out)
@@ -387,16 +395,20 @@ void chart_print_compared(const struct recording *const *runs, const string_list
         enum quantity quantity;
         enum series series;
     } compared[] = {
-        {"CPU", IN_CORES, JOB_CORES}, {"Memory", IN_BYTES, JOB_PSS},
-        {"GPU use", IN_GPUS, JOB_GPU_USAGE}, {"GPU memory", IN_BYTES, JOB_GPU_MEMORY},
-        {"Disk read", IN_BYTES_PER_SEC, JOB_READ}, {"Disk written", IN_BYTES_PER_SEC, JOB_WRITE},
+        {"CPU", IN_CORES, JOB_CORES},
+        {"Memory", IN_BYTES, JOB_PSS},
+        {"GPU use", IN_GPUS, JOB_GPU_USAGE},
+        {"GPU memory", IN_BYTES, JOB_GPU_MEMORY},
+        {"Disk read", IN_BYTES_PER_SEC, JOB_READ},
+        {"Disk written", IN_BYTES_PER_SEC, JOB_WRITE},
     };
     AUTO_POOL struct pool pool = {0};
     struct plot plot = begin_charts(runs, out);
     for (size_t i = 0; i < ARRAY_SIZE(compared); i++) {
         struct chart_spec chart = {.title = compared[i].title, .quantity = compared[i].quantity};
         for (size_t run = 0; run < labels->count; run++)
-            chart.traces[run] = (struct trace){labels->items[run], compared[i].series, OF_JOB, tone(&pool, run), run};
+            chart.traces[run] = (struct trace){labels->items[run], compared[i].series, OF_JOB,
+                                               tone(&pool, run), run};
         plot.chart = &chart;
         print_chart(plot);
     }

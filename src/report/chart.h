@@ -21,4 +21,5 @@ void chart_print_all(const struct recording *recording, FILE *out);
 #define COMPARED_LIMIT 8
 
 /* One trace for each run, whose timelines must have slots of one width and number. */
-void chart_print_compared(const struct recording *const *runs, const string_list *labels, FILE *out);
+void chart_print_compared(const struct recording *const *runs, const string_list *labels,
+                          FILE *out);

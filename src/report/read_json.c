@@ -70,8 +70,8 @@ static const struct json_member gpu_members[] = {
     {.source = {"utilization_pct", FIELD_GPU_USAGE, 0.01}},
     {.source = {"vram_total_bytes", FIELD_HOST_GPU_TOTAL, 1}},
     {.source = {"vram_used_bytes", FIELD_GPU_BYTES, 1}},
-{.source = {"process_usage", FIELD_GPU_JOB_USAGE, 1}},
-{.source = {"process_vram_mib", FIELD_GPU_JOB_BYTES, MIB}},
+    {.source = {"process_usage", FIELD_GPU_JOB_USAGE, 1}},
+    {.source = {"process_vram_mib", FIELD_GPU_JOB_BYTES, MIB}},
     {.source = {0}},
 };
 
@@ -193,11 +193,13 @@ static void take_gpu(struct json_scan *scan)
 {
     struct reading *values = scan->row->values;
     struct job_gpus *touched = &scan->row->job_gpus;
-    struct job_gpu own = {scan->gpu_count++, values[FIELD_GPU_JOB_BYTES], values[FIELD_GPU_JOB_USAGE]};
+    struct job_gpu own = {scan->gpu_count++, values[FIELD_GPU_JOB_BYTES],
+                          values[FIELD_GPU_JOB_USAGE]};
     bool is_touched = own.bytes.known || own.usage.known;
     if (is_touched && touched->count < JOB_GPU_LIMIT)
         touched->items[touched->count++] = own;
-    if (own.position < PLOTTED_GPUS && (is_touched || !scan->tells_job_by_gpu || !values[FIELD_PID].known)) {
+    if (own.position < PLOTTED_GPUS &&
+        (is_touched || !scan->tells_job_by_gpu || !values[FIELD_PID].known)) {
         values[GPU_USAGE + own.position] = own.usage.known ? own.usage : values[FIELD_GPU_USAGE];
         values[GPU_MEMORY + own.position] = own.bytes.known ? own.bytes : values[FIELD_GPU_BYTES];
     }

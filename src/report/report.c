@@ -110,7 +110,8 @@ static summary_lines describe_host(struct pool *pool, const struct recording *re
 
 static summary_lines describe(struct pool *pool, const struct recording *recording)
 {
-    summary_lines lines = {0}, figures = recording->has_job ? summary_describe(pool, &recording->summary)
+    summary_lines lines = {0}, figures = recording->has_job
+                                             ? summary_describe(pool, &recording->summary)
                                              : describe_host(pool, recording);
     if (recording->command)
         *LIST_ADD(pool, lines) = (struct summary_line){"command", recording->command};
@@ -143,12 +144,14 @@ static void print_footer(const struct recording *recording, FILE *out)
                 "A line is the mean of each %s, and its band spans the lowest and highest sample. ",
                 span_text(timeline->slot_secs).text);
     fputs("Made by gpuherd " GPUHERD_VERSION ".</footer>\n", out);
-    fprintf(out, "<script>\n%.*s</script>\n</body>\n</html>\n", (int)sizeof script, (const char *)script);
+    fprintf(out, "<script>\n%.*s</script>\n</body>\n</html>\n", (int)sizeof script,
+            (const char *)script);
 }
 
 static void print_heading(struct pool *pool, const char *name, FILE *out)
 {
-    html_begin_page(out, pool_printf(pool, "%s - gpuherd report", name), (struct bytes){(const char *)style, sizeof style});
+    html_begin_page(out, pool_printf(pool, "%s - gpuherd report", name),
+                    (struct bytes){(const char *)style, sizeof style});
     html_print_element(out, "h1", name);
 }
 
@@ -180,7 +183,8 @@ static void align_timelines(const recording_list *runs)
         (*run)->timeline.slot_count = slot_count;
 }
 
-static void print_side_by_side(struct pool *pool, const recording_list *runs, const string_list *names, FILE *out)
+static void print_side_by_side(struct pool *pool, const recording_list *runs,
+                               const string_list *names, FILE *out)
 {
     summary_lines *all = pool_alloc(pool, runs->count, sizeof *all);
     string_list labels = {0};
@@ -192,9 +196,11 @@ static void print_side_by_side(struct pool *pool, const recording_list *runs, co
         all[i] = describe(pool, run);
         if (run->summary.job_name)
             *LIST_ADD(pool, all[i]) = (struct summary_line){"job name", run->summary.job_name};
-        *LIST_ADD(pool, all[i]) = (struct summary_line){"started", start_text(pool, &run->timeline)};
+        *LIST_ADD(pool, all[i]) =
+            (struct summary_line){"started", start_text(pool, &run->timeline)};
         if (run->warnings.count > 0)
-            *LIST_ADD(pool, all[i]) = (struct summary_line){"warnings", strings_join(pool, &run->warnings, "; ")};
+            *LIST_ADD(pool, all[i]) =
+                (struct summary_line){"warnings", strings_join(pool, &run->warnings, "; ")};
         FOR_EACH(line, all[i])
             if (!strings_contain(&labels, line->label))
                 strings_add(pool, &labels, line->label);

@@ -12,7 +12,8 @@
 #include "sys/draft.h"
 
 /* Beside a file, with another extension. What comes from a pipe goes on to stdout. */
-static const char *default_output(struct pool *pool, const char *input, const struct stat *status, const char *ending)
+static const char *default_output(struct pool *pool, const char *input, const struct stat *status,
+                                  const char *ending)
 {
     if (!S_ISREG(status->st_mode) || text_equal(input, "/dev/stdin"))
         return "-";
@@ -22,8 +23,8 @@ static const char *default_output(struct pool *pool, const char *input, const st
 }
 
 /* `out` holds the path that the user gave, or NULL. */
-static int choose_output(struct pool *pool, const struct lines *input, const char *ending, const char **out,
-                         struct error *err)
+static int choose_output(struct pool *pool, const struct lines *input, const char *ending,
+                         const char **out, struct error *err)
 {
     struct stat source, target;
     if (fstat(fileno(input->file), &source) < 0)
@@ -39,7 +40,8 @@ static int choose_output(struct pool *pool, const struct lines *input, const cha
     return 0;
 }
 
-static int write_page(const recording_list *runs, const string_list *inputs, const char *path, struct error *err)
+static int write_page(const recording_list *runs, const string_list *inputs, const char *path,
+                      struct error *err)
 {
     AUTO_FREE char *text = NULL;
     size_t size = 0, sample_count = 0;
@@ -67,7 +69,8 @@ int report_write(const string_list *inputs, const char *output, struct error *er
     FOR_EACH(input, *inputs) {
         AUTO_LINES struct lines lines = {0};
         struct recording **run = LIST_ADD(&pool, runs);
-        int result = lines_open(&lines, text_equal(*input, "-") ? "/dev/stdin" : *input, SAMPLE_LINE_LIMIT, err);
+        int result = lines_open(&lines, text_equal(*input, "-") ? "/dev/stdin" : *input,
+                                SAMPLE_LINE_LIMIT, err);
         if (result < 0 || (result = choose_output(&pool, &lines, ending, &output, err)) < 0 ||
             (result = read_recording(&pool, &lines, run, err)) < 0)
             return result;

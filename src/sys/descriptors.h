@@ -18,5 +18,6 @@ void descriptors_silence(int stream);
 /* Passes on the result of an open, as a descriptor or a negative errno, and notes EMFILE. */
 int descriptors_check(int fd);
 
-/* Whether any has failed so. Readers of /proc take a file that will not open for a process's end. */
+/* Whether any has failed so. Readers of /proc take a file that will not open for a process's end.
+ */
 bool descriptors_have_run_out(void);

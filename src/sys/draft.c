@@ -11,7 +11,8 @@
 
 static int open_in_place(const char *path, struct draft *out)
 {
-    *out = (struct draft){.fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666)};
+    *out =
+        (struct draft){.fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666)};
     return out->fd < 0 ? -errno : 0;
 }
 

@@ -90,7 +90,8 @@ size_t *table_fit(const struct table *table, size_t max_width)
     for (size_t i = 0; i < table->column_count; i++) {
         size_t width = natural_width(table, i);
         /* One long text would pad every row. */
-        bool is_capped = table->columns[i].least_width > 0 && !table->columns[i].prose && i + 1 < table->column_count;
+        bool is_capped = table->columns[i].least_width > 0 && !table->columns[i].prose &&
+                         i + 1 < table->column_count;
         widths[i] = MIN(width, is_capped ? MIN(max_width, WIDEST_INNER_COLUMN) : max_width);
     }
     for (size_t i = 0; i < table->column_count; i++)

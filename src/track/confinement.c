@@ -50,8 +50,8 @@ static struct cgroup_place find_cgroup(struct pool *pool, const char *membership
             !(is_unified || strings_contain(&names, controller)))
             continue;
         const char *top = sysroot_path(pool, mount->mount_point);
-        return (struct cgroup_place){pool_printf(pool, "%s%s", top, text_equal(below, "/") ? "" : below),
-                                     strlen(top)};
+        return (struct cgroup_place){
+            pool_printf(pool, "%s%s", top, text_equal(below, "/") ? "" : below), strlen(top)};
     }
     return (struct cgroup_place){0};
 }
@@ -91,10 +91,12 @@ static void find_cpu_limit(struct confinement *out, struct pool *pool, struct cg
     size_t size = CPU_ALLOC_SIZE(CPU_LIMIT);
     cpu_set_t *allowed = pool_alloc(pool, 1, size);
     double machine_cores = (double)sysconf(_SC_NPROCESSORS_ONLN), quota_cores = CPU_LIMIT;
-    double cores = sched_getaffinity(pid, size, allowed) == 0 ? CPU_COUNT_S(size, allowed) : machine_cores;
+    double cores =
+        sched_getaffinity(pid, size, allowed) == 0 ? CPU_COUNT_S(size, allowed) : machine_cores;
     for (; place.folder; go_up(&place)) {
         double period_us = 0, quota_us = read_numbers(pool, place.folder, "cpu.max", &period_us);
-        if (quota_us == 0 && (quota_us = read_numbers(pool, place.folder, "cpu.cfs_quota_us", NULL)) > 0)
+        if (quota_us == 0 &&
+            (quota_us = read_numbers(pool, place.folder, "cpu.cfs_quota_us", NULL)) > 0)
             period_us = read_numbers(pool, place.folder, "cpu.cfs_period_us", NULL);
         if (quota_us == 0 || period_us <= 0 || quota_us / period_us >= quota_cores)
             continue;
@@ -160,7 +162,8 @@ static bool is_jobs_own(const struct confinement *confinement, const struct tree
     AUTO_POOL struct pool pool = {0};
     AUTO_CLOSE int cgroup = cgroup_open(AT_FDCWD, confinement->memory_folder);
     pid_list pids = cgroup_list_processes(&pool, cgroup), ancestors = {0};
-    for (struct ancestry walk = {.root = tree->source.root, .next = tree->reaper ? getpid() : tree->root};
+    for (struct ancestry walk = {.root = tree->source.root,
+                                .next = tree->reaper ? getpid() : tree->root};
          ancestry_step(&walk);)
         *LIST_ADD(&pool, ancestors) = walk.stat.pid;
     LIST_SORT(ancestors, pid_compare);
@@ -192,11 +195,14 @@ void confinement_read(struct confinement *confinement, const struct tree *tree,
     struct reading now = confinement->throttled_periods =
         read_counter(confinement->cpu_stat_path, "nr_throttled", 1);
     if (before.known && now.known)
-        sample->throttled_secs = reading_of(MAX(0, now.value - before.value) * confinement->period_secs);
+        sample->throttled_secs =
+            reading_of(MAX(0, now.value - before.value) * confinement->period_secs);
 
     /* A file in /dev/shm is in no process's figures unless it is mapped. */
-    struct reading anywhere = unmapped_growth(read_host_shmem(), confinement->first_host_shmem_bytes, sample);
-    struct reading own = unmapped_growth(read_own_shmem(confinement), confinement->first_shmem_bytes, sample);
+    struct reading anywhere =
+        unmapped_growth(read_host_shmem(), confinement->first_host_shmem_bytes, sample);
+    struct reading own =
+        unmapped_growth(read_own_shmem(confinement), confinement->first_shmem_bytes, sample);
     if (own.known && (own.value < MIB || is_jobs_own(confinement, tree)))
         sample->tmpfs_bytes = own;
     else

@@ -43,10 +43,12 @@ void gpu_share_read(const gpu_list *gpus, const struct tree *tree, struct tree_s
         readable += !gpu->error && !gpu->processes_unknown;
         touched += usage.process_count > 0;
         if (usage.process_count > 0 && usage.bytes.known)
-            out->gpu_demand_bytes = reading_max(out->gpu_demand_bytes, reading_of(demand_on(gpu, tree)));
+            out->gpu_demand_bytes =
+                reading_max(out->gpu_demand_bytes, reading_of(demand_on(gpu, tree)));
         if (usage.process_count > 0 && out->gpus.count < JOB_GPU_LIMIT)
-            out->gpus.items[out->gpus.count++] = (struct job_gpu){
-                (size_t)(gpu - gpus->items), usage.bytes, reading_scaled(usage.utilization_pct, 0.01)};
+            out->gpus.items[out->gpus.count++] =
+                (struct job_gpu){(size_t)(gpu - gpus->items), usage.bytes,
+                                 reading_scaled(usage.utilization_pct, 0.01)};
         reading_add(&use_pct, usage.utilization_pct);
         reading_add(&bytes, usage.bytes);
         if (usage.bytes.value > fullest_bytes)

@@ -30,7 +30,10 @@ int output_open_file(const char *path, bool at_once, struct draft *out, struct e
     else if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > 0)
         result = draft_open(path, out);
     else /* a FIFO with no reader opens at once only for reading as well */
-        out->fd = open(path, (at_once && S_ISFIFO(file.st_mode) ? O_RDWR : O_WRONLY) | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666);
+        out->fd = open(path,
+                       (at_once && S_ISFIFO(file.st_mode) ? O_RDWR : O_WRONLY) | O_CREAT |
+                           O_NOCTTY | O_CLOEXEC,
+                       0666);
     return out->fd < 0 ? error_set(err, result < 0 ? -result : errno, "cannot write %s", path) : 0;
 }
 

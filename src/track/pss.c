@@ -79,7 +79,8 @@ static void run_pass(void *state, void *message)
         int result = read_one(pass->root, pass->processes[i].pid, pass->bytes);
         pass->readable += result == 0;
         if (result == -EACCES || result == -EPERM) {
-            pass->bytes[PSS_ALL].value += (double)pass->processes[i].rss_pages * (double)sysconf(_SC_PAGESIZE);
+            pass->bytes[PSS_ALL].value +=
+                (double)pass->processes[i].rss_pages * (double)sysconf(_SC_PAGESIZE);
             pass->refused++;
         }
     }

@@ -135,8 +135,8 @@ static json_t *gpu_json(const struct sample *sample, const struct gpu *gpu)
         {"temperature_celsius", gpu->temperature_celsius, 0},
         {"power_watts", gpu->power_watts, 3},
         {"frequency_mhz", gpu->frequency_mhz, 0},
-{"process_vram_mib", in_mib(own.bytes), 4},
-{"process_usage", own.usage, CORES_DECIMALS},
+        {"process_vram_mib", in_mib(own.bytes), 4},
+        {"process_usage", own.usage, CORES_DECIMALS},
     };
     json_t *object = object_named("uuid", gpu->uuid);
     json_object_set_new(object, "name", json_text(gpu->name));

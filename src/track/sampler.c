@@ -111,7 +111,8 @@ static void enforce_share(struct sampler *sampler, const struct tree_sample *now
         kill_job(sampler->tree);
     if (!*done)
         log_warn("the job uses %s of a GPU, and has claimed %s%s",
-                 size_text((int64_t)now->fullest_gpu_bytes.value).text, size_text(settings->share_bytes).text,
+                 size_text((int64_t)now->fullest_gpu_bytes.value).text,
+                 size_text(settings->share_bytes).text,
                  settings->enforcement == ENFORCE_KILL ? ", so --enforce has killed it" : "");
     *done = settings->enforcement;
 }
@@ -121,7 +122,9 @@ static void check_descriptors(struct sampler *sampler)
     if (!descriptors_have_run_out() || sampler->fold.so_far.is_incomplete)
         return;
     sampler->fold.so_far.is_incomplete = true;
-    log_warn("the tracker has run out of file descriptors, so its figures may be too low: raise `ulimit -n` from %d", getdtablesize());
+    log_warn("the tracker has run out of file descriptors, so its figures may be too low: raise "
+             "`ulimit -n` from %d",
+             getdtablesize());
 }
 
 static void tell_listener(const struct sampler *sampler, gpu_list *gpus)

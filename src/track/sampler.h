@@ -26,7 +26,7 @@ struct sampling {
 struct sampler {
     /* Set by the caller, which reads the rest only once the sampler has finished. */
     struct sampling settings;
-    struct tree *tree; /* or NULL for the host alone */
+    struct tree *tree;         /* or NULL for the host alone */
     struct draft *output_file; /* or NULL */
     int64_t started_us;
 

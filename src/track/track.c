@@ -229,7 +229,8 @@ int track_running(const struct track_settings *settings, pid_t pid)
     struct track_result tracked = {0};
     AUTO_POOL struct pool pool = {0};
     struct sampling own = settings->sampling, *sampling = &own;
-    string_list words = pid ? proc_read_words(&pool, proc_root(), pid, "cmdline") : (string_list){0};
+    string_list words =
+        pid ? proc_read_words(&pool, proc_root(), pid, "cmdline") : (string_list){0};
     own.command = words.count > 0 ? command_text(&pool, &words) : NULL;
     if ((pid && tree_attach(&job_tree, pid, &err) < 0) ||
         open_files(settings, false, &files, &err) < 0 ||

@@ -22,7 +22,7 @@ struct gpu_process {
     struct reading utilization_pct;
 
     double absent_bytes; /* managed memory that is not on the GPU now */
-    bool draws; /* it has a graphics context, whatever else it has */
+    bool draws;          /* it has a graphics context, whatever else it has */
     bool serves_mps;
 
     /* Joined in by node/. Each is NULL where it is unknown. */

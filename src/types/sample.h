@@ -69,8 +69,8 @@ struct tree_sample {
     struct reading rss_bytes;
     struct reading pss_bytes, pss_age_ms; /* the age is 0 if it was read for this sample */
     struct reading pss_anon_bytes, pss_shmem_bytes, pss_file_bytes;
-    struct reading rss_file_bytes; /* the part of the RSS that the kernel can drop */
-    struct reading tmpfs_bytes; /* in files that it has not mapped, if its cgroup tells */
+    struct reading rss_file_bytes;        /* the part of the RSS that the kernel can drop */
+    struct reading tmpfs_bytes;           /* in files that it has not mapped, if its cgroup tells */
     struct reading uncounted_tmpfs_bytes; /* or else what may be its or anybody's */
     struct reading core_limit, memory_limit_bytes; /* where they are less than the machine's */
     struct reading throttled_secs;
@@ -90,7 +90,7 @@ struct sample {
     int64_t interval_us; /* more than 0 */
     const char *job_name;
     const char *command; /* in the first sample only; or NULL */
-    pid_t tracked_pid; /* or 0 */
+    pid_t tracked_pid;   /* or 0 */
     struct host_sample host;
     gpu_list gpus;
     struct tree_sample tree;

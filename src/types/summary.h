@@ -17,7 +17,7 @@ struct summary {
 
     struct reading user_secs, system_secs, peak_cores;
     struct reading peak_pss_bytes, peak_rss_bytes;
-    struct reading total_bytes; /* peak PSS, allowing for growth between two readings of it */
+    struct reading total_bytes;  /* peak PSS, allowing for growth between two readings of it */
     struct reading needed_bytes; /* the same without what the kernel can drop, and with tmpfs */
     struct reading peak_anon_bytes, peak_shmem_bytes, peak_file_bytes, peak_rss_file_bytes;
     struct reading peak_tmpfs_bytes, uncounted_tmpfs_bytes;
@@ -28,10 +28,10 @@ struct summary {
     struct reading peak_gpu_bytes, peak_fullest_gpu_bytes;
     struct reading gpu_capacity_bytes; /* of the fullest */
     int gpus_given;                    /* how many the job was handed, if that is known */
-    struct reading gpu_demand_bytes; /* what one GPU should hold, with all its managed memory */
-    int idle_contexts; /* GPUs that it touched and did no work on */
-    enum enforcement overrun; /* what --enforce has done about it */
-    bool is_incomplete; /* the tracker ran out of descriptors */
+    struct reading gpu_demand_bytes;   /* what one GPU should hold, with all its managed memory */
+    int idle_contexts;                 /* GPUs that it touched and did no work on */
+    enum enforcement overrun;          /* what --enforce has done about it */
+    bool is_incomplete;                /* the tracker ran out of descriptors */
 };
 
 /* Is told of each reading of a tracked job's GPUs, on the thread that samples. It may be zeroed. */

@@ -76,7 +76,8 @@ static void print_column(struct pool *pool, const struct usage_sum *sum,
     const struct column *column = &columns->items[i];
     int64_t time_ms = columns->start_ms + (int64_t)i * columns->width_ms;
     bool by_hour = columns->width_ms < DAY_MS;
-    const char *time = usage_time_text(pool, by_hour ? "%b %e %H:%M" : "%b %e", time_ms + (by_hour ? 0 : HOUR_MS));
+    const char *time =
+        usage_time_text(pool, by_hour ? "%b %e %H:%M" : "%b %e", time_ms + (by_hour ? 0 : HOUR_MS));
     double secs = column_secs(sum, columns, i);
     bool has_gap = column->unobserved_secs > 0.1 * secs * (double)sum->nodes.count;
     fprintf(out, "<div class=\"column%s\">", has_gap ? " unobserved" : "");
@@ -84,8 +85,10 @@ static void print_column(struct pool *pool, const struct usage_sum *sum,
         double gpus = column->held_secs[colour] / secs;
         if (gpus <= 0)
             continue;
-        fprintf(out, "<i class=\"c%zu\" style=\"height:%.2f%%\" title=\"", colour, 100 * gpus / top);
-        html_print_text(out, pool_printf(pool, "%s, %s: %.2f GPUs", name_of_colour(sum, colour), time, gpus));
+        fprintf(out, "<i class=\"c%zu\" style=\"height:%.2f%%\" title=\"", colour,
+                100 * gpus / top);
+        html_print_text(
+            out, pool_printf(pool, "%s, %s: %.2f GPUs", name_of_colour(sum, colour), time, gpus));
         fputs("\"></i>", out);
     }
     if (i % (columns->count / MOST_LABELS + 1) == 0)
@@ -107,11 +110,13 @@ static void print_over_time(struct pool *pool, const struct usage_sum *sum, FILE
     }
     fputs("<section class=\"wide\">\n<h2>GPUs held, on average</h2>\n<div class=\"plot\">\n", out);
     for (int i = 0; i <= 4; i++)
-        fprintf(out, "<div class=\"y\" style=\"bottom:%d%%\"><span>%g</span></div>\n", 25 * i, top * i / 4);
+        fprintf(out, "<div class=\"y\" style=\"bottom:%d%%\"><span>%g</span></div>\n", 25 * i,
+                top * i / 4);
     for (size_t i = 0; i < columns->count; i++)
         print_column(pool, sum, columns, i, top, out);
     fputs("</div>\n<ul class=\"keys\">\n", out);
-    for (size_t colour = 0; colour <= COLOURED_USERS && colour < sum->rows[BY_USER].count; colour++) {
+    for (size_t colour = 0; colour <= COLOURED_USERS && colour < sum->rows[BY_USER].count;
+         colour++) {
         fprintf(out, "<li><i class=\"c%zu\"></i>", colour);
         html_print_element(out, "span", name_of_colour(sum, colour));
     }
@@ -127,7 +132,8 @@ static void end_table(size_t shown, size_t count, FILE *out)
 {
     fputs("</table>\n", out);
     if (count == 0 || count > shown)
-        fprintf(out, count ? "<p>And %zu more.</p>\n" : "<p>None.</p>\n", count - MIN(count, shown));
+        fprintf(out, count ? "<p>And %zu more.</p>\n" : "<p>None.</p>\n",
+                count - MIN(count, shown));
     fputs("</section>\n", out);
 }
 
@@ -149,7 +155,8 @@ static void print_held(struct pool *pool, const usage_rows *users, FILE *out)
         html_print_element(out, "th", users->items[i].key);
         fprintf(out,
                 "<td class=\"bar\"><div><i class=\"active\" style=\"width:%.1f%%\"></i>"
-                "<i class=\"idle\" style=\"width:%.1f%%\"></i><i class=\"c8\" style=\"width:%.1f%%\"></i></div></td>",
+                "<i class=\"idle\" style=\"width:%.1f%%\"></i><i class=\"c8\" "
+                "style=\"width:%.1f%%\"></i></div></td>",
                 own->active_secs * scale, own->idle_secs * scale,
                 MAX(0, own->held_secs - own->active_secs - own->idle_secs) * scale);
         print_hours(pool, own->held_secs, out);
@@ -172,7 +179,8 @@ static void print_idlers(struct pool *pool, const usage_rows *jobs, FILE *out)
         if (job->amounts.idle_secs > 0 && job->amounts.held_secs > 0)
             *LIST_ADD(pool, idle) = *job;
     LIST_SORT(idle, most_idle_first);
-    begin_table("Longest idle holders", "<th>User<th class=\"text\">Job<th>Idle GPU-hours<th>Of held", out);
+    begin_table("Longest idle holders",
+                "<th>User<th class=\"text\">Job<th>Idle GPU-hours<th>Of held", out);
     for (size_t i = 0; i < MIN(idle.count, IDLERS_LISTED); i++) {
         const struct amounts *own = &idle.items[i].amounts;
         fputs("<tr>", out);
@@ -204,7 +212,8 @@ static void print_waits(struct pool *pool, const usage_rows *users, FILE *out)
         fputs("<tr>", out);
         html_print_element(out, "th", waited.items[i].key);
         fprintf(out, "<td>%lld</td><td>%s</td><td>%s</td>\n", (long long)own->count,
-                duration_text(own->total_ms / own->count).text, duration_text(own->longest_ms).text);
+                duration_text(own->total_ms / own->count).text,
+                duration_text(own->longest_ms).text);
     }
     end_table(IDLERS_LISTED, waited.count, out);
 }
@@ -218,17 +227,20 @@ void usage_print_page(const struct usage_sum *sum, FILE *out)
     html_begin_page(out, "GPU use - gpuherd", (struct bytes){(const char *)style, sizeof style});
     html_print_element(out, "h1", "GPU use");
     html_print_element(out, "p", usage_describe_span(&pool, sum));
-    html_print_element(out, "p",
-                       pool_printf(&pool, "%s GPU-hours were held: %s active, %s idle, and %s with no claim.",
-                                   usage_number_text(&pool, all.held_secs), usage_number_text(&pool, all.active_secs),
-                                   usage_number_text(&pool, all.idle_secs), usage_number_text(&pool, all.unclaimed_secs)));
+    html_print_element(
+        out, "p",
+        pool_printf(
+            &pool, "%s GPU-hours were held: %s active, %s idle, and %s with no claim.",
+            usage_number_text(&pool, all.held_secs), usage_number_text(&pool, all.active_secs),
+            usage_number_text(&pool, all.idle_secs), usage_number_text(&pool, all.unclaimed_secs)));
     fputs("<main>\n", out);
     print_over_time(&pool, sum, out);
     print_held(&pool, &sum->rows[BY_USER], out);
     fputs("<div>\n", out);
     print_idlers(&pool, &sum->rows[BY_JOB], out);
     print_waits(&pool, &sum->rows[BY_USER], out);
-    fputs("</div>\n</main>\n<p>Held is claimed or occupied, and a share counts as its fraction. Active is held "
+    fputs("</div>\n</main>\n<p>Held is claimed or occupied, and a share counts as its fraction. "
+          "Active is held "
           "with use above 0. Made by gpuherd " GPUHERD_VERSION ".</p>\n</body>\n</html>\n",
           out);
 }

@@ -59,9 +59,16 @@ void usage_print_table(const struct usage_sum *sum, enum grouping by, FILE *out)
         table_add(&table, usage_number_text(&pool, own->held_secs / 3600), NULL);
         table_add(&table, usage_number_text(&pool, own->active_secs / 3600), NULL);
         table_add(&table, usage_number_text(&pool, own->idle_secs / 3600), NULL);
-        table_add(&table, own->held_secs > 0 ? pool_printf(&pool, "%.0f%%", 100 * own->idle_secs / own->held_secs) : NULL, NULL);
+        table_add(&table,
+                  own->held_secs > 0
+                      ? pool_printf(&pool, "%.0f%%", 100 * own->idle_secs / own->held_secs)
+                      : NULL,
+                  NULL);
         table_add(&table, usage_number_text(&pool, own->unclaimed_secs / 3600), NULL);
-        table_add(&table, own->joules.known ? usage_number_text(&pool, own->joules.value / JOULES_PER_KWH) : NULL, NULL);
+        table_add(&table,
+                  own->joules.known ? usage_number_text(&pool, own->joules.value / JOULES_PER_KWH)
+                                    : NULL,
+                  NULL);
     }
     struct terminal terminal = terminal_of(out);
     table_print(&table, &terminal);
@@ -89,7 +96,8 @@ void usage_print_json(const struct usage_sum *sum, enum grouping by, FILE *out)
     }
     AUTO_JSON json_t *document = json_document();
     json_object_set_new(document, "rows", rows);
-    json_object_set_new(document, "unobserved_secs", json_decimal(reading_of(sum->unobserved_secs), 3));
+    json_object_set_new(document, "unobserved_secs",
+                        json_decimal(reading_of(sum->unobserved_secs), 3));
     json_object_set_new(document, "since_ms", json_integer(sum->since_ms));
     json_object_set_new(document, "until_ms", json_integer(sum->until_ms));
     json_object_set_new(document, "nodes", json_texts(&sum->nodes));

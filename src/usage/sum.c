@@ -20,7 +20,8 @@ struct adder {
 
 static int compare_keys(const void *left, const void *right)
 {
-    return strverscmp(((const struct usage_row *)left)->key, ((const struct usage_row *)right)->key);
+    return strverscmp(((const struct usage_row *)left)->key,
+                      ((const struct usage_row *)right)->key);
 }
 
 static int most_held_first(const void *left, const void *right)
@@ -47,7 +48,8 @@ static struct usage_row *row_for(struct adder *adder, enum grouping by, struct u
     return *LIST_ADD(adder->pool, adder->rows[by]) = row;
 }
 
-/* The rows that one file's GPUs, jobs and hours go to. Each is looked up when it is first needed. */
+/* The rows that one file's GPUs, jobs and hours go to. Each is looked up when it is first needed.
+ */
 struct day_adder {
     struct adder *adder;
     struct account_day *day;

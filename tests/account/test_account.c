@@ -35,9 +35,13 @@ static share_list read_machine(struct pool *pool, struct describer *describer, d
     struct occupancy occupancy = {.read_us = INT64_MAX};
     record_list claims = {0};
     for (int i = 0; i < 3; i++)
-        *LIST_ADD(pool, occupancy.gpus) = (struct occupied_gpu){
-            .gpu = {.index = i, .uuid = uuids[i], .total_bytes = reading_of(GPU_BYTES), .utilization_pct = reading_of(0)},
-            .size = 1, .watts = reading_of(WATTS)};
+        *LIST_ADD(pool, occupancy.gpus) =
+            (struct occupied_gpu){.gpu = {.index = i,
+                                          .uuid = uuids[i],
+                                          .total_bytes = reading_of(GPU_BYTES),
+                                          .utilization_pct = reading_of(0)},
+                                  .size = 1,
+                                  .watts = reading_of(WATTS)};
     for (const struct work *work = script; work < script + ARRAY_SIZE(script); work++) {
         if (hours < work->from || hours >= work->to)
             continue;
@@ -45,12 +49,19 @@ static share_list read_machine(struct pool *pool, struct describer *describer, d
         struct occupied_gpu *gpu = &occupancy.gpus.items[work->gpu];
         double use = hours < work->idle_from ? 40 : 0;
         gpu->gpu.utilization_pct.value += use;
-        *LIST_ADD(pool, gpu->occupants) = (struct occupant){
-            work->share > 0 ? id : NULL, {work->uid, pool_printf(pool, "%u", work->uid), "work", false}, GIB, reading_of(use)};
+        *LIST_ADD(pool, gpu->occupants) =
+            (struct occupant){work->share > 0 ? id : NULL,
+                              {work->uid, pool_printf(pool, "%u", work->uid), "work", false},
+                              GIB,
+                              reading_of(use)};
         if (work->share > 0)
             *LIST_ADD(pool, claims) = (struct record){
-                .id = id, .uid = work->uid, .name = "work", .gpus = {&uuids[work->gpu], 1, 1},
-                .demand.claim_bytes = work->share < 1 ? (int64_t)(work->share * GPU_BYTES) : WHOLE_GPU};
+                .id = id,
+                .uid = work->uid,
+                .name = "work",
+                .gpus = {&uuids[work->gpu], 1, 1},
+                .demand.claim_bytes =
+                    work->share < 1 ? (int64_t)(work->share * GPU_BYTES) : WHOLE_GPU};
     }
     return split_gpus(pool, describer, &occupancy, &claims);
 }
@@ -66,7 +77,8 @@ static int64_t play(const char *folder, int64_t step_ms)
     for (int second = 0; second < 24 * 3600; second++) {
         AUTO_POOL struct pool pool = {0};
         share_list shares = read_machine(&pool, &describer, second / 3600.0);
-        now = (struct moment){now.boot_us + 1000000, now.wall_ms + 1000 + (second == 7200) * step_ms};
+        now =
+            (struct moment){now.boot_us + 1000000, now.wall_ms + 1000 + (second == 7200) * step_ms};
         account_advance(&account, now, &shares);
         if (second % 3000 == 0)
             assert_int_equal(account_save(&account, &err), 0);
@@ -144,21 +156,29 @@ TEST(a_gpu_is_never_counted_twice_whoever_is_on_it)
     uint64_t seed = 5;
     for (int round = 0; round < 2000; round++) {
         AUTO_POOL struct pool pool = {0};
-        struct occupied_gpu gpu = {.gpu = {.uuid = uuids[0], .total_bytes = reading_of(GPU_BYTES)}, .size = 1, .watts = reading_of(WATTS)};
+        struct occupied_gpu gpu = {.gpu = {.uuid = uuids[0], .total_bytes = reading_of(GPU_BYTES)},
+                                   .size = 1,
+                                   .watts = reading_of(WATTS)};
         record_list claims = {0};
         for (unsigned i = random_below(&seed, 4); i > 0; i--)
-            *LIST_ADD(&pool, claims) = (struct record){
-                .id = pool_printf(&pool, "%u", i), .uid = 61001, .gpus = {uuids, 1, 1}, .purpose = random_below(&seed, CLAIM_PURPOSES),
-                .demand.claim_bytes = random_below(&seed, 4) * 20 * GIB};
+            *LIST_ADD(&pool, claims) =
+                (struct record){.id = pool_printf(&pool, "%u", i),
+                                .uid = 61001,
+                                .gpus = {uuids, 1, 1},
+                                .purpose = random_below(&seed, CLAIM_PURPOSES),
+                                .demand.claim_bytes = random_below(&seed, 4) * 20 * GIB};
         for (unsigned i = random_below(&seed, 4); i > 0; i--)
-            *LIST_ADD(&pool, gpu.occupants) = (struct occupant){
-                .job = {61001 + random_below(&seed, 2), "u", "j", false}, .bytes = random_below(&seed, 3) * 40.0 * GIB};
-        share_list shares = split_gpus(&pool, &describer, &(struct occupancy){1, {&gpu, 1, 1}}, &claims);
+            *LIST_ADD(&pool, gpu.occupants) =
+                (struct occupant){.job = {61001 + random_below(&seed, 2), "u", "j", false},
+                                  .bytes = random_below(&seed, 3) * 40.0 * GIB};
+        share_list shares =
+            split_gpus(&pool, &describer, &(struct occupancy){1, {&gpu, 1, 1}}, &claims);
         struct amounts all = {0};
         FOR_EACH(share, shares)
             amounts_add(&all, &share->per_second, 1);
         assert_true(all.held_secs <= 1 + 1e-9 && all.active_secs == 0);
-        assert_true(shares.count == 0 || (all.held_secs > 0 && fabs(all.joules.value - WATTS) < 1e-6));
+        assert_true(shares.count == 0 ||
+                    (all.held_secs > 0 && fabs(all.joules.value - WATTS) < 1e-6));
     }
 }
 
@@ -169,9 +189,11 @@ TEST(past_use_halves_in_a_half_life_and_outlasts_the_agent)
     assert_non_null(mkdtemp(folder));
     struct error err;
     struct account account;
-    struct share shares[] = {{0, {1, "a", "j", false}, {.held_secs = 1}}, {1, {2, "b", "j", true}, {.held_secs = 1}}};
+    struct share shares[] = {{0, {1, "a", "j", false}, {.held_secs = 1}},
+                             {1, {2, "b", "j", true}, {.held_secs = 1}}};
     account_open(&account, folder, "n", (struct moment){0, NOON_MS}, &err);
-    account_advance(&account, (struct moment){HOUR_MS * 1000, NOON_MS + HOUR_MS}, &(share_list){shares, 2, 2});
+    account_advance(&account, (struct moment){HOUR_MS * 1000, NOON_MS + HOUR_MS},
+                    &(share_list){shares, 2, 2});
     account_save(&account, &err);
     account_close(&account);
 
@@ -180,7 +202,8 @@ TEST(past_use_halves_in_a_half_life_and_outlasts_the_agent)
     account_set_half_life(&account, DAY_MS);
     assert_int_equal(account.users.count, 1);
     assert_hours(account.users.items[0].past_gpu_secs, 0.5);
-    account_advance(&account, (struct moment){DAY_MS * 1000, later.wall_ms + DAY_MS}, &(share_list){0});
+    account_advance(&account, (struct moment){DAY_MS * 1000, later.wall_ms + DAY_MS},
+                    &(share_list){0});
     assert_hours(account.users.items[0].past_gpu_secs, 0.25);
     account_close(&account);
     remove_account(&pool, folder);

@@ -26,7 +26,11 @@ def doctor_after(machine, script, *namespaces):
 def test_a_sound_machine_fits_one_screen_and_is_left_as_it_was(machine):
     machine.sim.add_gpus(2)
     result = machine.run("doctor", "--json")
-    assert {check["topic"] for check in result.json()["checks"]} == TOPICS | {"config", "logout", "limits"}
+    assert {check["topic"] for check in result.json()["checks"]} == TOPICS | {
+        "config",
+        "logout",
+        "limits",
+    }
     assert "2 GPUs" in said(result, "driver", "ok") + said(result, "driver", "note")
     assert str(machine.ledger) in said(result, "ledger", "ok")
     terminal = machine.terminal("doctor", env={"NO_COLOR": 1})

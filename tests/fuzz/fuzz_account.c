@@ -26,7 +26,8 @@ static void print_sums(const struct input *input)
     }
     input_path(input);
     struct usage_sum sum;
-    struct usage_query query = {folder, 0, DAY_START_MS + 2 * DAY_MS, {true, true, true, true}, true};
+    struct usage_query query = {
+        folder, 0, DAY_START_MS + 2 * DAY_MS, {true, true, true, true}, true};
     REQUIRE(usage_sum(input->pool, &query, &sum, &(struct error){0}) == 0);
     FILE *out = output_open();
     usage_print_table(&sum, BY_JOB, out);

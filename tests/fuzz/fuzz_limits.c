@@ -30,7 +30,8 @@ void fuzz(const struct input *input)
     FOR_EACH(section, limits.sections)
         for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
             const struct limit *limit = &section->values[kind];
-            REQUIRE(!limit->binds || (limit->text && limit->value >= (kind == LIMIT_MAX_GPUS ? 0 : 1e-4)));
+            REQUIRE(!limit->binds ||
+                    (limit->text && limit->value >= (kind == LIMIT_MAX_GPUS ? 0 : 1e-4)));
         }
     struct gpu gpu = {.uuid = "GPU-0000c0de"};
     limits_close_gpus(&limits, input->pool, &(gpu_list){&gpu, 1, 1});

@@ -81,6 +81,8 @@ def test_what_the_user_has_set_stands_under_any_of_its_names(machine):
 def test_the_one_pytorch_that_would_refuse_the_setting_does_not_get_it(machine):
     machine.sim.add_gpus(1)
     (machine.work / "env/bin").mkdir(parents=True)
-    (machine.work / "env/lib/python3.12/site-packages/torch-2.9.1+cu128.dist-info").mkdir(parents=True)
+    (machine.work / "env/lib/python3.12/site-packages/torch-2.9.1+cu128.dist-info").mkdir(
+        parents=True
+    )
     found = capped(machine, PATH=f"{machine.work}/env/bin:{machine.env['PATH']}")
     assert (len(found), "PYTORCH_ALLOC_CONF" in found) == (3, False)

@@ -27,7 +27,9 @@ BURNS = "import time\nwhile time.process_time() < 0.3: pass"
 
 
 def track(machine, *command, interval="100ms", **options):
-    result = machine.run("track", "-i", interval, "-o", "s", "--summary", "sum", *command, **options)
+    result = machine.run(
+        "track", "-i", interval, "-o", "s", "--summary", "sum", *command, **options
+    )
     assert result.returncode == 0, result
     return result.stderr, json.loads((machine.work / "sum").read_text())
 
@@ -59,7 +61,9 @@ def confine(machine, **files):
     own.mkdir(parents=True)
     (root / "proc/self").mkdir(parents=True)
     (root / "proc/self/cgroup").write_text("0::/outer/job/step\n")
-    (root / "proc/self/mountinfo").write_text("9 1 0:9 /outer /sys/fs/cgroup rw - cgroup2 none rw\n")
+    (root / "proc/self/mountinfo").write_text(
+        "9 1 0:9 /outer /sys/fs/cgroup rw - cgroup2 none rw\n"
+    )
     (own / "memory.max").write_text("max\n")
     (own / "memory.stat").write_text("anon 1\nshmem 4096\nshmem_thp 0\n")
     for name, text in files.items():
@@ -87,12 +91,16 @@ def test_real_files_in_dev_shm_are_counted_or_said_not_to_be(machine):
 
 
 def test_limits_of_an_outer_cgroup_are_recorded_and_judged_against(machine):
-    own, options = confine(machine, cpu_max="50000 100000\n", memory_max=f"{1 << 30}\n", cpu_stat="nr_throttled 7\n")
+    own, options = confine(
+        machine, cpu_max="50000 100000\n", memory_max=f"{1 << 30}\n", cpu_stat="nr_throttled 7\n"
+    )
     script = f"sleep 0.2; echo nr_throttled 9 >{own.parent}/cpu.stat; sleep 0.2"
     text, summary = track(machine, "sh", "-c", script, **options)
     recorded = [summary[key] for key in ("cpu_limit_cores", "memory_limit_mib", "throttled_secs")]
     assert recorded == [0.5, 1024, 0.2]
-    assert re.search(r"limits +\d+% of its 0.5 cores, throttled \d+% .* of its 1 GiB of memory", text)
+    assert re.search(
+        r"limits +\d+% of its 0.5 cores, throttled \d+% .* of its 1 GiB of memory", text
+    )
     page = machine.run("report", "s", "-o", "-").stdout
     assert (page.count('data-label="Limit"'), "of its 0.5 cores" in page) == (2, True)
 
@@ -115,12 +123,18 @@ def test_a_real_quota_throttles_and_is_named(machine):
         quota.write_text("20000")
         enter = {"preexec_fn": lambda: (cgroup / "cgroup.procs").write_text("0")}
         text, summary = track(machine, sys.executable, "-c", BURNS, **enter)
-        stack.callback(lambda: machine.execute("sh", "-c", f"while grep -q . {cgroup}/cgroup.procs; do sleep 0.05; done"))
+        stack.callback(
+            lambda: machine.execute(
+                "sh", "-c", f"while grep -q . {cgroup}/cgroup.procs; do sleep 0.05; done"
+            )
+        )
     assert (summary["cpu_limit_cores"], summary["throttled_secs"] > 0.5) == (0.2, True)
     assert "so more may help" in text
 
 
-@pytest.mark.parametrize(("other", "gpus"), [("420 --util 0", 1), ("420 --util 30", 2), ("5G --util 0", 2)])
+@pytest.mark.parametrize(
+    ("other", "gpus"), [("420 --util 0", 1), ("420 --util 30", 2), ("5G --util 0", 2)]
+)
 def test_an_idle_context_is_not_a_second_gpu(machine, other, gpus):
     machine.sim.add_gpus(2)
     script = f"CUDA_VISIBLE_DEVICES=0 gpu-load --memory {other} --seconds 0.5 & "
@@ -138,7 +152,9 @@ def learnt_mib(machine):
 
 def test_auto_learns_managed_memory_that_no_mapping_shows(machine):
     machine.sim.add_gpus(1, total=81920)
-    machine.run("run", "--job-name", "j", "gpu-load", "--memory", "5G", "--managed", "60G", "sleep", 0.5)
+    machine.run(
+        "run", "--job-name", "j", "gpu-load", "--memory", "5G", "--managed", "60G", "sleep", 0.5
+    )
     assert learnt_mib(machine) == 78 * 1024
 
 
@@ -156,18 +172,26 @@ def test_auto_learns_managed_memory_that_was_mostly_on_the_host(machine):
 @pytest.mark.parametrize("limit", [9, 11, 13, 15, 18, 24, 40])
 def test_with_few_descriptors_the_count_is_right_or_it_warns(machine, limit):
     job = "for i in $(seq 20); do sleep 0.4 & done; wait"
-    result = machine.execute("prlimit", f"-n{limit}", "gpuherd", "track", "-i", "50ms", "-o", "s", "bash", "-c", job)
+    result = machine.execute(
+        "prlimit", f"-n{limit}", "gpuherd", "track", "-i", "50ms", "-o", "s", "bash", "-c", job
+    )
     samples = map(json.loads, (machine.work / "s").read_text().splitlines())
     most = max((sample["cpu"]["process_child_count"] for sample in samples), default=0)
     assert most >= 20 or ("ulimit -n" in result.stderr and limit < 24)
 
 
-@pytest.mark.parametrize("words", ["status", "run true", "reserve --for 1s", "submit true", "workers"])
+@pytest.mark.parametrize(
+    "words", ["status", "run true", "reserve --for 1s", "submit true", "workers"]
+)
 @pytest.mark.parametrize("limit", [4, 5, 6])
 def test_other_commands_name_the_limit_as_the_cause(machine, words, limit):
     machine.sim.add_gpus(1)
     told = machine.execute("prlimit", f"-n{limit}", "gpuherd", *words.split()).stderr
-    assert ("ulimit -n" in told, "Bad file" in told, "GPUHERD_STATE_DIR" in told) == (True, False, False)
+    assert ("ulimit -n" in told, "Bad file" in told, "GPUHERD_STATE_DIR" in told) == (
+        True,
+        False,
+        False,
+    )
 
 
 def test_a_full_disk_leaves_every_file_that_would_be_replaced(machine):

@@ -47,7 +47,11 @@ def test_claims_shares_and_programs_with_no_claim_are_told_apart(machine):
         "61003": pytest.approx([1, 1, 0, 1, 100], rel=0.03),
     }
     assert 0.5 <= scraped[str(ALICE)] <= secs
-    assert set(usage(machine, "--by", "job")["rows"]) == {f"{ALICE}/idle", f"{BOB}/gpu-load", "61003/sleep"}
+    assert set(usage(machine, "--by", "job")["rows"]) == {
+        f"{ALICE}/idle",
+        f"{BOB}/gpu-load",
+        "61003/sleep",
+    }
 
 
 def test_jobs_between_two_readings_are_counted_from_start_to_end(machine):
@@ -79,7 +83,10 @@ def test_a_killed_agent_loses_little_and_its_absence_is_unobserved(machine):
     wait_for_held(machine, "root", first["rows"]["root"]["held_gpu_secs"] + 0.4)
     after = usage(machine)
     assert after["unobserved_secs"] >= 1
-    assert after["rows"]["root"]["held_gpu_secs"] + after["unobserved_secs"] <= time.monotonic() - started
+    assert (
+        after["rows"]["root"]["held_gpu_secs"] + after["unobserved_secs"]
+        <= time.monotonic() - started
+    )
 
 
 def test_time_with_no_driver_is_unobserved(machine):

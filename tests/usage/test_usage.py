@@ -56,7 +56,10 @@ def test_days_are_the_readers_own(stored, zone, days):
 
 def test_since_goes_back_to_the_full_hour(stored):
     ago_secs = int(time.time() - LAST_WRITTEN_SECS)
-    assert held(usage(stored, "--since", ago_secs + 2 * 3600 + 1800)) == {"alice": 3600, "bob": 2700}
+    assert held(usage(stored, "--since", ago_secs + 2 * 3600 + 1800)) == {
+        "alice": 3600,
+        "bob": 2700,
+    }
     recent = usage(stored, "--since", "2h")
     assert (recent["rows"], 7200 <= recent["unobserved_secs"] <= 10800) == ({}, True)
 
@@ -68,7 +71,9 @@ def test_nodes_that_share_the_folder_are_added_up(stored):
     assert (held(document)["alice"], document["nodes"]) == (14400, ["gpu1", "gpu2.lab"])
 
 
-@pytest.mark.parametrize("damage", [("end\n", ""), ("\t22\t0\t0\t", "\t22\t0\t9\t"), ("\t1\n", "\t2\n")])
+@pytest.mark.parametrize(
+    "damage", [("end\n", ""), ("\t22\t0\t0\t", "\t22\t0\t9\t"), ("\t1\n", "\t2\n")]
+)
 def test_a_damaged_day_is_named_and_unobserved(stored, damage):
     before = usage(stored)["unobserved_secs"]
     path = stored.work / "account/2026-03-01.gpu1.tsv"
