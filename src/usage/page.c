@@ -91,7 +91,8 @@ static void print_column(struct pool *pool, const struct usage_sum *sum,
             out, pool_printf(pool, "%s, %s: %.2f GPUs", name_of_colour(sum, colour), time, gpus));
         fputs("\"></i>", out);
     }
-    if (i % (columns->count / MOST_LABELS + 1) == 0)
+    size_t label_width = columns->count / MOST_LABELS + 1;
+    if (i % label_width == 0 && i + label_width <= columns->count)
         html_print_element(out, "span", time);
     fputs("</div>\n", out);
 }

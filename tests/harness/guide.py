@@ -35,11 +35,12 @@ VARIABLE = {
     r"\balice\b": re.escape(USER),
     r"\bbob\b": f"(?:bob|{BOB})",
     r"(?<![a-z])(?:lab|gpu\d)\b": r"\S+",  # a host
-    r"/run/gpuherd\b": r"/\S+",
+    r"/(?:run|etc)/gpuherd\b": r"/\S+",
     r"[ ]+": r"[ ]+",  # columns are as wide as their names and PIDs
 }
 # These only look, so they are repeated until the jobs in the background have got that far.
-READ_ONLY = re.compile(r"gpuherd (status|workers|jobs) ?|head |jq |curl -s ")
+READ_ONLY = re.compile(r"gpuherd (status|workers|jobs|usage) ?|head |jq |curl -s ")
+REFUSAL = re.compile(r"gpuherd: (the job needs|.* is above your limit)")
 
 
 def as_pattern(shown: str) -> str:
@@ -119,7 +120,7 @@ class Shell:
             wait_until(matches)
         except AssertionError:
             raise AssertionError(f"$ {step.command}\n{output}\nis shown as\n{step.shown}") from None
-        is_refusal = step.shown.startswith("gpuherd: the job needs") and step.command[-1] != "&"
+        is_refusal = bool(REFUSAL.match(step.shown)) and step.command[-1] != "&"
         is_failed_wait = step.command == "gpuherd wait" and " failed" in step.shown
         should_fail = is_refusal or is_failed_wait
         assert (status != 0) == should_fail, f"`{step.command}` ended with {status}"

@@ -185,20 +185,21 @@ def test_lab_machine(fleet):
     with Guide("docs/guides/lab-machine.md") as guide:
         guide.shells[""] = [shells[1]]
         guide.follow("doctor")
-        config = guide.next_file() + guide.next_file()
+        defaults, limits, agent = guide.next_file(), guide.next_file(), guide.next_file()
         for node, shell in zip(nodes, shells, strict=True):
-            (node.config_dir / "config.ini").write_text(shell.localize(config))
-        assert "fan replacement" in guide.follow("status")
-        job = second.spawn("run", "printenv", "CUDA_VISIBLE_DEVICES")
-        wait_until(lambda: second.status()["waiting"], "the job to queue")
-        guide.follow("release")
-        assert (job.wait(), job.stdout) == (0, "1\n")
+            (node.config_dir / "config.ini").write_text(shell.localize(defaults + agent))
+        guide.follow("--dry-run")
+        (second.config_dir / "limits.ini").write_text(limits)
+        assert "fan broken" in guide.follow("status")
+        (second.config_dir / "limits.ini").unlink()
 
         start_hub(guide, fleet, shells[0].blanks)
         guide.shells[""] = shells
         guide.follow("agent")
         fleet.wait_for(*fleet.nodes)
         seen = guide.follow("status") + guide.follow("workers") + guide.follow("metrics")
+        guide.shells[""] = [shells[1]]
+        guide.follow("usage")
     assert "3 nodes: 4 of 6 GPUs idle" in seen
     assert len(re.findall(r"^gpu1 .*idle\.gguf", seen, re.MULTILINE)) == 2
     assert re.search(rf'^gpuherd_holder_utilization_ratio.*user="{USER}".* 0$', seen, re.MULTILINE)
