@@ -2,6 +2,7 @@
 # and systemd reads lib/ on every system.
 install(TARGETS gpuherd DESTINATION bin)
 install(FILES ${PROJECT_BINARY_DIR}/with-gpu DESTINATION bin)
+install(TARGETS gpuherd-load DESTINATION libexec/gpuherd)
 
 option(GPUHERD_BUNDLED "Prepare the helpers for libraries that travel with them" OFF)
 foreach(helper gpuherd-http gpuherd-server gpuherd-fleet gpuherd-top)
@@ -19,6 +20,8 @@ install(FILES share/completions/gpuherd.bash DESTINATION share/bash-completion/c
     RENAME with-gpu)
 install(FILES share/completions/_gpuherd DESTINATION share/zsh/site-functions)
 install(FILES share/tmpfiles.d/gpuherd.conf DESTINATION lib/tmpfiles.d)
+install(FILES share/sysusers.d/gpuherd.conf DESTINATION lib/sysusers.d)
+install(PROGRAMS share/make-ledger DESTINATION share/gpuherd)
 install(DIRECTORY share/examples share/monitoring DESTINATION share/gpuherd)
 install(DIRECTORY docs DESTINATION share/doc/gpuherd)
 install(FILES README.md ARCHITECTURE.md SECURITY.md LICENSE DESTINATION share/doc/gpuherd)

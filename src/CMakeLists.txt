@@ -49,6 +49,13 @@ set_target_properties(gpuherd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINA
 add_custom_command(TARGET gpuherd POST_BUILD
     COMMAND ${CMAKE_COMMAND} -E create_symlink gpuherd ${PROJECT_BINARY_DIR}/with-gpu)
 
+# It alone opens CUDA, which cannot map its address space under AddressSanitizer.
+add_executable(gpuherd-load bin/gpuherd_load.c)
+target_compile_options(gpuherd-load PRIVATE -fno-sanitize=all -iquote${CMAKE_CURRENT_SOURCE_DIR})
+target_link_options(gpuherd-load PRIVATE -fno-sanitize=all)
+target_link_libraries(gpuherd-load PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(gpuherd-load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 # Heavy libraries take milliseconds to load, so each has a helper program, built if it is there.
 function(helper_program name serves packages)
     string(TOUPPER GPUHERD_${name} wanted)

@@ -12,9 +12,12 @@ export PATH=/usr/local/bin:/usr/bin:/bin # for squeue, which tells of jobs whose
 
 # A job that finds a borrower waits 2 s more, in which the requests under way are answered.
 case $SLURM_SCRIPT_CONTEXT in
-prolog_slurmd) "$GPUHERD" reclaim --prolog --until-epilog --drain 2s --timeout 30s ;;
-epilog_slurmd) "$GPUHERD" reclaim --epilog ;;
+prolog_slurmd) said=$("$GPUHERD" reclaim --prolog --until-epilog --drain 2s --timeout 30s 2>&1) ;;
+epilog_slurmd) said=$("$GPUHERD" reclaim --epilog 2>&1) ;;
 esac
+
+# Slurm discards the output of both. See it with `journalctl -t gpuherd-slurm`.
+printf '%s\n' "$said" | logger --skip-empty --tag gpuherd-slurm
 
 # A Prolog or an Epilog that fails drains the node, and a missing gpuherd must not do that.
 exit 0

@@ -152,8 +152,13 @@ static double add_claims(struct pool *pool, struct describer *describer, int64_t
         *holder = (struct holder){claim, split_job_of(pool, describer, claim),
                                   holding_fraction(&gpu->gpu, claim->demand.claim_bytes),
                                   record_is_job(claim) && claim->since_us > read_us};
-        FOR_EACH(occupant, gpu->occupants)
+        double used_bytes = 0;
+        FOR_EACH(occupant, gpu->occupants) {
             holder->may_compute |= falls_to(occupant, claim) && may_compute(gpu, occupant);
+            used_bytes += text_equal(occupant->claim_id, claim->id) ? occupant->bytes : 0;
+        }
+        if (used_bytes >= 1) /* an overrun */
+            holder->part = MAX(holder->part, holding_fraction(&gpu->gpu, (int64_t)used_bytes));
         sum += holder->part;
     }
     return sum;

@@ -21,7 +21,7 @@
 /* A reading stands for its interval and this much more. Later time is unobserved. */
 #define READING_GRACE_MS 5000
 
-/* A new job is looked at after this long, in case it ends before the next reading. */
+/* A new job may end before the next reading. It is looked at after this long, and then ever less. */
 #define FIRST_LOOK_MS 200
 
 /* Between two readings of a busy ledger. */
@@ -85,7 +85,9 @@ static void look_at_gpus(struct accountant *self)
     struct gpu_driver *driver = NULL;
     gpu_list gpus;
     int64_t now_us = clock_now_us();
-    self->look_due_ms = NO_DEADLINE;
+    int64_t pause_ms = MAX(FIRST_LOOK_MS, (now_us - self->newest_claim_us) / 1000 / 2);
+    bool looks_again = self->records.claims.count > 0 && 2 * pause_ms < self->interval_ms;
+    self->look_due_ms = looks_again ? now_us / 1000 + pause_ms : NO_DEADLINE;
     if (observer_lock_driver(self->observer, &driver, &ignored) < 0)
         return;
     int result = gpu_read(driver, GPU_EVERYTHING, &pool, &gpus, &ignored);

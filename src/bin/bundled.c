@@ -1,7 +1,6 @@
 /*
  * Runs before main() in the tarball's helpers. Their libraries would look for data where the build
- * machine kept it, so this points them elsewhere. No helper starts a job that could inherit these
- * variables.
+ * machine kept it, so this points them elsewhere.
  */
 #include <libgen.h>
 #include <stdlib.h>
@@ -9,6 +8,14 @@
 
 #include "base/macros.h"
 #include "sys/program.h"
+
+static struct pool texts;
+
+static void set_default(const char *name, const char *value)
+{
+    if (!getenv(name))
+        program_set_private_variable(pool_printf(&texts, "%s=%s", name, value));
+}
 
 __attribute__((constructor)) static void use_system_authorities(void)
 {
@@ -20,17 +27,17 @@ __attribute__((constructor)) static void use_system_authorities(void)
     size_t found = 0;
     while (found + 1 < ARRAY_SIZE(bundles) && access(bundles[found], R_OK) < 0)
         found++;
-    setenv("SSL_CERT_FILE", bundles[found], 0);
-    setenv("SSL_CERT_DIR", "/etc/ssl/certs", 0);
+    set_default("SSL_CERT_FILE", bundles[found]);
+    set_default("SSL_CERT_DIR", "/etc/ssl/certs");
     /* The system's own is written for another release of OpenSSL. */
-    setenv("OPENSSL_CONF", "/dev/null", 0);
+    set_default("OPENSSL_CONF", "/dev/null");
 }
 
 /* conda-forge's ncurses looks for 78/xterm where the system has x/xterm. */
 __attribute__((constructor)) static void use_bundled_terminals(void)
 {
-    AUTO_POOL struct pool pool = {0};
-    char *self = program_own_path(&pool);
+    char *self = program_own_path(&texts);
     if (self)
-        setenv("TERMINFO", pool_printf(&pool, "%s/../../share/gpuherd/terminfo", dirname(self)), 1);
+        program_set_private_variable(
+            pool_printf(&texts, "TERMINFO=%s/../../share/gpuherd/terminfo", dirname(self)));
 }

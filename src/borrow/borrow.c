@@ -18,6 +18,7 @@
 #include "ledger/nesting.h"
 #include "limits/limits.h"
 #include "sys/program.h"
+#include "claim/claim.h"
 
 /* If the driver takes longer to answer, the borrower assumes that the GPUs are needed. */
 #define DRIVER_READ_MS 2000
@@ -89,6 +90,9 @@ static int apply_limits(struct borrow_setup *setup, gpu_list *gpus, struct error
     if (limit->binds && !setup->borrower->monitor.claim.yields)
         return error_say(err, OVER_LIMIT,
                          "--yield-to must include claims, since you have a limit: %s", limit->text);
+    if (limit->binds && setup->borrower->rules.grace_ms > GRACE_LIMIT_MS)
+        return error_say(err, OVER_LIMIT, "--grace can be at most %s, since you have a limit: %s",
+                         duration_text(GRACE_LIMIT_MS).text, limit->text);
     return 0;
 }
 

@@ -6,6 +6,7 @@
 
 /* How long borrowers get to leave the GPUs of a new claim. */
 #define CLAIM_EVICTION_MS 30000
+#define GRACE_LIMIT_MS 20000 /* well within that */
 
 /*
  * Returns once the requester has its claim, can never have it, may not wait, or has run out of

@@ -36,7 +36,15 @@ bool idle_watch_is_due(const struct idle_watch *watch, const struct limits *limi
     return false;
 }
 
-/* A process that is no other claim's may be the owner's, and so may what cannot be read. */
+/* Root's may be in the owner's container. */
+static bool may_be_owners(const struct gpu_process *process, const struct record *reservation)
+{
+    uid_t uid = 0;
+    return process->hidden || proc_read_uid(proc_root(), process->pid, &uid) < 0 || uid == 0 ||
+           uid == reservation->uid;
+}
+
+/* What cannot be read counts as use. */
 static bool is_used_on(const struct gpu *gpu, const struct record *reservation)
 {
     if (gpu->error || gpu->processes_unknown || gpu->works_for_unseen || !gpu->used_bytes.known)
@@ -45,7 +53,7 @@ static bool is_used_on(const struct gpu *gpu, const struct record *reservation)
     FOR_EACH(process, gpu->processes) {
         unexplained_bytes -= process->vram_bytes.value;
         if (!process->background &&
-            (!process->claim || record_is_within(process->claim, reservation)))
+            (process->claim ? record_is_within(process->claim, reservation) : may_be_owners(process, reservation)))
             return true;
     }
     return unexplained_bytes >= IDLE_SLACK_BYTES;

@@ -51,6 +51,12 @@ static bool is_awaited(const struct record *claim, const record_list *waiters)
 int own_limits_bound_reservation(struct requester *requester, struct record *claim,
                                  struct error *err)
 {
+    const struct limit *max_gpus = &requester->own_limits.of[LIMIT_MAX_GPUS];
+    for (const struct record *outer = claim->parent; outer; outer = outer->parent)
+        if (outer->yields && max_gpus->binds) /* it would outlast that, and not give way */
+            return error_say(err, OVER_LIMIT,
+                             "preemptible work cannot reserve its GPUs, since you have a limit: %s",
+                             max_gpus->text);
     const struct limit *limit = &requester->own_limits.of[LIMIT_MAX_RESERVE];
     if (!limit->binds)
         return 0;

@@ -5,9 +5,11 @@
 #include "cmd/shared_options.h"
 #include "doctor/checks.h"
 #include "doctor/findings.h"
+#include "doctor/self_test.h"
 
 static const struct option_spec options[] = {
     {"json", .help = "Print JSON"},
+    {"self-test", .help = "Compute on one idle NVIDIA GPU, and check what gpuherd says of that"},
     {0},
 };
 
@@ -27,6 +29,13 @@ int doctor_report(const struct args *args, struct findings findings)
 
 static int doctor_main(const struct args *args)
 {
+    if (args_flag(args, "self-test") && args_layer(args, "fleet") == LAYER_FLAG) {
+        struct error err;
+        error_format(&err, "--self-test checks this machine, and cannot be given with --fleet");
+        return command_misused(args->command, &err);
+    }
+    if (args_flag(args, "self-test"))
+        return doctor_report(args, self_test_run(args->pool));
     if (fleet_is_wanted(args))
         return fleet_exec_helper(args);
     return doctor_report(args, checks_run(args->pool, args_number(args, "driver-timeout")));
@@ -37,6 +46,7 @@ const struct command doctor_command = {
     .usage = "[options]",
     .summary = "Say what gpuherd can see here, and what is missing",
     .options = {options, fleet_options, all_nodes_options, driver_options},
-    .examples = {{"Check this machine before others use it", "gpuherd doctor"}},
+    .examples = {{"Check this machine before others use it", "gpuherd doctor"},
+{"Try a real GPU, for a bug report", "gpuherd doctor --self-test"}},
     .main = doctor_main,
 };

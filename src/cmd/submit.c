@@ -7,9 +7,9 @@
 #include "cmd/shared_options.h"
 #include "net/ntfy.h"
 #include "options/config.h"
+#include "claim/claim.h"
 
 #define RETRY_LIMIT 1000
-#define GRACE_LIMIT_MS 20000 /* well within the time that a new claim waits for it */
 
 static const struct option_spec options[] = {
     {"each", 0, OPTION_TEXTS, "KEY=A,B,...",

@@ -14,7 +14,7 @@
 #include "sys/proc.h"
 
 #define TABLE_LIMIT (16 * MIB)
-#define MAKE_SHARED "as root, and with no job running: install -d -m 1777 " LEDGER_IN_RUN
+#define MAKE_SHARED "as root, make " LEDGER_IN_RUN " with the installed share/gpuherd/make-ledger"
 
 /* Where a path leads for some process. */
 struct mount_location {

@@ -11,10 +11,16 @@
 /* A CUDA context counts against the share, and no allocator knows of it. */
 #define CONTEXT_BYTES (512 * MIB)
 
-static bool is_any_set(const char *const names[])
+/* The assignments that gpuherd has made, so that a nested run can tell them from the user's. */
+#define CAPS_VARIABLE "GPUHERD_CAPS"
+
+static bool has_user_set(struct pool *pool, const char *const names[])
 {
+    const char *caps = getenv(CAPS_VARIABLE);
+    string_list own = strings_split(pool, caps ? caps : "", " ");
     for (; *names; names++)
-        if (getenv(*names))
+        if (getenv(*names) &&
+            !strings_contain(&own, pool_printf(pool, "%s=%s", *names, getenv(*names))))
             return true;
     return false;
 }
@@ -68,7 +74,7 @@ string_list frameworks_environment(struct pool *pool, const gpu_refs *gpus, int6
     int64_t bytes = MAX(share_bytes - CONTEXT_BYTES, share_bytes / 2);
     double fraction = MAX(0.0001, MIN(1, (double)bytes / largest_bytes));
 
-    if (is_any_set(pytorch))
+    if (has_user_set(pool, pytorch))
         log_warn("--cap-frameworks leaves PyTorch uncapped, since you have set its allocator's "
                  "variable");
     else if (may_meet_torch_2_9(pool, program))
@@ -76,13 +82,15 @@ string_list frameworks_environment(struct pool *pool, const gpu_refs *gpus, int6
     else
         strings_add(pool, &changes,
                     pool_printf(pool, "%s=per_process_memory_fraction:%.4f", *pytorch, fraction));
-    if (!is_any_set(jax))
+    if (!has_user_set(pool, jax))
         strings_add(pool, &changes, pool_printf(pool, "%s=%.4f", *jax, fraction));
     if (!getenv("TF_FORCE_GPU_ALLOW_GROWTH"))
         strings_add(pool, &changes, "TF_FORCE_GPU_ALLOW_GROWTH=true");
-    if (!getenv("TF_PER_DEVICE_MEMORY_LIMIT_MB"))
+    if (!has_user_set(pool, (const char *[]){"TF_PER_DEVICE_MEMORY_LIMIT_MB", NULL}))
         strings_add(pool, &changes,
                     pool_printf(pool, "TF_PER_DEVICE_MEMORY_LIMIT_MB=%lld",
                                 (long long)MAX(1, bytes / MIB)));
+    strings_add(pool, &changes,
+                pool_printf(pool, CAPS_VARIABLE "=%s", strings_join(pool, &changes, " ")));
     return changes;
 }

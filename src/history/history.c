@@ -143,7 +143,8 @@ static struct estimate estimate_from(const past_runs *runs)
         if (run->exit_code == 0 && run->peak_bytes > 0)
             estimate_add_peak(&estimate, run->peak_bytes);
         if (run->out_of_memory && last_good_start_ms < run->ended_ms)
-            estimate.outgrown_bytes = MAX(estimate.outgrown_bytes, run->allowance.claim_bytes);
+            estimate.outgrown_bytes = /* twice that must cover what it was seen to need */
+                MAX(estimate.outgrown_bytes, MAX(run->allowance.claim_bytes, run->peak_bytes / 5 * 3));
     }
     return estimate;
 }

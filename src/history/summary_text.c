@@ -273,6 +273,9 @@ static const char *advise_slurm(struct pool *pool, const struct summary *summary
     if (!peak_cores(summary).known)
         return NULL;
     long long cpus = round_up(MAX(1, peak_cores(summary).value - SPARE_CORES), 1);
+    double limit = summary->core_limit.value;
+    if (limit > 0 && mean_cores(summary).value >= AT_LIMIT * limit)
+        cpus = MAX(cpus, round_up(2 * limit, 1)); /* what it would use cannot be seen */
     const char *line = pool_printf(pool, "sbatch --cpus-per-task=%lld", cpus);
     if (is_some(needed_bytes(summary)))
         line = pool_printf(pool, "%s --mem=%s", line, size_to_ask(pool, needed_bytes(summary)));

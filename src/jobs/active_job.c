@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include <unistd.h>
+
 #include "base/text.h"
 #include "history/history.h"
 #include "jobs/attempt.h"

@@ -1,5 +1,6 @@
 #include "jobs/dispatcher.h"
 
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -356,6 +357,7 @@ static int reset_process(void)
 int dispatcher_run(const struct spool *spool, const struct meter *meter, struct expiry expiry,
                    struct error *err)
 {
+    prctl(PR_SET_NAME, DISPATCHER_NAME);
     struct dispatcher dispatcher = {.pattern = {.spool = spool, .meter = meter}};
     AUTO_CLOSE int signal_fd = dispatcher.signal_fd = reset_process();
     if (signal_fd < 0)

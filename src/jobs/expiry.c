@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "history/history.h"
+#include "sys/file.h"
 
 /* What unfinished jobs still need. */
 struct in_use {
@@ -71,7 +72,7 @@ size_t expiry_apply(const struct spool *spool, struct expiry expiry)
         struct job job = {.path = spool_job_path(&pool, spool, *number)};
         deleted += access(job_file(&pool, &job, "journal"), F_OK) == 0;
         for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
-            spool_remove_folder(job_file(&pool, &job, parts[i]));
+            file_remove_tree(job_file(&pool, &job, parts[i]));
         /* The last one's empty folder stays, so that no number is given twice. */
         if (*number != all.items[all.count - 1])
             rmdir(job.path);

@@ -1,7 +1,6 @@
 #include "jobs/spool.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -140,21 +139,9 @@ void spool_deactivate(const struct spool *spool, int number)
     unlink(marker_path(&pool, spool, number));
 }
 
-static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *place)
-{
-    (void)file, (void)type, (void)place;
-    remove(path);
-    return 0;
-}
-
-void spool_remove_folder(const char *path)
-{
-    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
-
 static int write_draft(const struct job *job, const string_list *lines, struct error *err)
 {
-    spool_remove_folder(job->path); /* of a `submit` that was killed */
+    file_remove_tree(job->path); /* of a `submit` that was killed */
     int result = make_folder(job->path, err);
     if (result == 0)
         result = job_write(job, lines, environ, err);
@@ -185,7 +172,7 @@ int spool_add(struct pool *pool, const struct spool *spool, struct job *job,
         result = error_set(err, errno, "cannot make %s", path);
     if (result < 0) {
         spool_deactivate(spool, job->number);
-        spool_remove_folder(job->path);
+        file_remove_tree(job->path);
         return result;
     }
     job->path = path;

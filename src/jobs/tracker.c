@@ -271,7 +271,7 @@ static bool has_leftovers(void)
 {
     siginfo_t info;
     proxy_reap(&tracker.proxy, &(int){0});
-    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && !descendants_all_serve_other_jobs();
 }
 
 static void end_leftovers(void)
@@ -411,7 +411,7 @@ static int run_tracker(int report_fd)
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    title_set(pool_printf(&tracker.pool, "gpuherd task %d.%d", launch->job->number, launch->task));
+    title_set(pool_printf(&tracker.pool, TRACKER_NAME " %d.%d", launch->job->number, launch->task));
 
     struct claim_report report = {0};
     report.result = fork_command_and_claim(&report.err);

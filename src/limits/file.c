@@ -126,8 +126,8 @@ static int add_machine(struct limits *limits, const struct section *section, str
         reason = reason ? text_trim(reason) : NULL;
         const char *next =
             reason ? pool_strndup(&limits->pool, reason, strcspn(reason, " \t")) : "";
-        if (!could_name_gpu(name) || (could_name_gpu(next) && !isdigit((unsigned char)*next))) {
-            error_format(err, "'%.80s' must be one GPU's UUID or index, and then the reason",
+        if (!could_name_gpu(name) || could_name_gpu(next)) {
+            error_format(err, "'%.80s' must be one GPU's UUID or index, and then a reason that starts with a word",
                          *text);
             return section_blame(limits->path, section, "closed", err, -EINVAL);
         }
@@ -152,10 +152,18 @@ static int read_file(struct limits *limits, struct error *err)
     return result;
 }
 
+/* A variable can move the file only on a machine that has none of its own. */
+static const char *find_file(struct pool *pool)
+{
+    const char *own = sysroot_path(pool, SYSTEM_FOLDER "/limits.ini");
+    const char *named = config_machine_path(pool, "limits.ini");
+    return text_equal(own, named) || lstat(own, &(struct stat){0}) == 0 ? own : named;
+}
+
 int limits_refresh(struct limits *limits, struct error *err)
 {
     AUTO_LIMITS struct limits fresh = {0};
-    fresh.path = config_machine_path(&fresh.pool, "limits.ini");
+    fresh.path = find_file(&fresh.pool);
     /* A link that leads nowhere, or a folder that is shut, is a mistake and not "no limits". */
     bool is_absent =
         lstat(fresh.path, &(struct stat){0}) < 0 && (errno == ENOENT || errno == ENOTDIR);

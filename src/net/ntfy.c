@@ -103,7 +103,7 @@ static int spawn_helper(char *const argv[], int socket, pid_t *pid)
     posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
 
-    int code = posix_spawn(pid, argv[0], &actions, &attributes, argv, environ);
+    int code = posix_spawn(pid, argv[0], &actions, &attributes, argv, program_environment());
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -code;

@@ -8,7 +8,6 @@
 #include "options/ini.h"
 #include "sys/user.h"
 
-#define SYSTEM_FOLDER "/etc/gpuherd"
 
 struct config_file {
     struct args *args;

@@ -3,6 +3,8 @@
 
 #include "options/args.h"
 
+#define SYSTEM_FOLDER "/etc/gpuherd"
+
 int config_read(struct args *args, struct error *err);
 
 /* One of the machine's files: in $GPUHERD_CONFIG_DIR, else in /etc/gpuherd. */

@@ -20,9 +20,15 @@ bool tree_contains(const struct tree *tree, pid_t pid)
     return find(tree, pid) != NULL;
 }
 
+static bool serves_other_jobs(const struct tree *tree, const struct member *member)
+{
+    return tree->reaper && member->parent && member->stat.pid != tree->root &&
+           proc_serves_other_jobs(&member->stat, &member->parent->stat);
+}
+
 bool tree_counts(const struct tree *tree, const struct member *member)
 {
-    return member != tree->reaper && !proc_has_ended(&member->stat);
+    return member != tree->reaper && !serves_other_jobs(tree, member) && !proc_has_ended(&member->stat);
 }
 
 void tree_add(struct tree *tree, pid_t pid)
@@ -70,7 +76,7 @@ static void visit(struct tree *tree, struct member *member)
     else
         member->gone = !read_process(tree, member);
     usage_note_reading(member, &before);
-    if (member->gone || tree->owner_adds_members || !tree->source.lists_children)
+    if (member->gone || tree->owner_adds_members || !tree->source.lists_children || serves_other_jobs(tree, member))
         return;
 
     AUTO_POOL struct pool pool = {0};
@@ -84,9 +90,11 @@ static void add_by_scanning(struct tree *tree)
 {
     AUTO_POOL struct pool pool = {0};
     stat_list everyone = proc_scan(&pool, tree->source.root);
-    FOR_EACH(stat, everyone)
-        if (find(tree, stat->parent))
+    FOR_EACH(stat, everyone) {
+        const struct member *parent = find(tree, stat->parent);
+        if (parent && !(tree->reaper && stat->pid != tree->root && proc_serves_other_jobs(stat, &parent->stat)))
             tree_add(tree, stat->pid);
+    }
 }
 
 static void drop_gone(struct tree *tree)

@@ -145,12 +145,19 @@ static bool makes_cgroups(struct pool *pool, const struct slurm_conf *conf)
     return false;
 }
 
-/* Version 1 makes its folders for the first job. Version 2 has its scope once slurmd is up. */
+/* Version 1 makes its folders for the first job. */
 static bool job_root_may_come_later(struct pool *pool)
 {
     /* A hierarchy's true top has no state file. What a container sees as the top has one. */
     return access(sysroot_path(pool, CGROUP_ROOT "/freezer"), R_OK | X_OK) == 0 &&
            !exists(pool, CGROUP_ROOT "/freezer/freezer.state");
+}
+
+/* At boot, slurmd makes its scope some time after its start. Only a true top has no type. */
+static bool scope_may_come_later(struct pool *pool)
+{
+    return exists(pool, CGROUP_ROOT "/cgroup.controllers") &&
+           !exists(pool, CGROUP_ROOT "/cgroup.type");
 }
 
 int slurm_node_check(bool has_job_root, struct error *err)
@@ -171,6 +178,8 @@ int slurm_node_check(bool has_job_root, struct error *err)
                          "ProctrackType=%s, which gives them no cgroup. Ask the administrator for "
                          "ProctrackType=proctrack/cgroup",
                          evidence, conf.path, tracking(&conf));
+    if (!has_job_root && scope_may_come_later(&pool))
+        return SLURM_LACKS_SCOPE;
     if (!has_job_root && !conf.path && job_root_may_come_later(&pool))
         return error_say(
             err, ENOTSUP,

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/pool.h"
 
+#define SLURM_LACKS_SCOPE 1 /* slurmd runs, and its jobs can be seen once it has made that */
+
 /*
  * Gives -ENOENT if this is no compute node, and another failure if its jobs cannot be seen.
  * `has_job_root` says that a job root (see tree.h) has been found.

@@ -55,6 +55,7 @@ struct slurm_watch {
     const char *top, *description;
     bool named;
     bool has_listed;
+    bool awaits_scope;
     bool recheck_ended; /* a process may have entered the cgroup of an ended job */
     int64_t search_at_ms;
     string_list job_roots;
@@ -230,6 +231,7 @@ static void search_job_roots(struct slurm_watch *watch, struct tree_walk *walk)
     tree_sweep_watches(&watch->inotify, GROUP_SEARCH);
     watch->search_at_ms = walk->result < 0 ? 0 : clock_now_ms() + SEARCH_EVERY_MS;
     watch->recheck_ended = true;
+    watch->awaits_scope &= watch->job_roots.count == 0;
 }
 
 /* Brings the list of jobs up to date, as far as that can be done. */
@@ -270,6 +272,10 @@ struct slurm_status slurm_check(struct slurm_watch *watch)
         snprintf(status.reason, sizeof status.reason, "Slurm's jobs cannot be seen: %.220s",
                  err.text);
         status.recheck_ms = clock_now_ms() + RETRY_MS;
+    } else if (watch->awaits_scope) {
+        snprintf(status.reason, sizeof status.reason,
+                 "slurmd has not made its cgroup scope yet, so its jobs cannot be seen");
+        status.recheck_ms = watch->search_at_ms;
     }
     return status;
 }
@@ -346,7 +352,8 @@ static int start(struct slurm_watch *watch, struct error *err)
     result = check_outside_jobs(watch, err);
     if (result == 0 && !watch->named)
         result = slurm_node_check(watch->job_roots.count > 0, err);
-    if (result == 0 && seen < 0)
+    watch->awaits_scope = result == SLURM_LACKS_SCOPE;
+    if (result >= 0 && seen < 0)
         return error_say(err, -seen,
                          "Slurm's jobs cannot be seen: %s. Ask the administrator to allow that, or "
                          "to run borrow as a service",

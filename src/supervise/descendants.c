@@ -9,12 +9,12 @@
 #define SYS_pidfd_send_signal 424 /* the same on every architecture */
 #endif
 
-static bool contains(const stat_list *list, pid_t pid)
+static const struct proc_stat *find(const stat_list *list, pid_t pid)
 {
     FOR_EACH(stat, *list)
         if (stat->pid == pid)
-            return true;
-    return false;
+            return stat;
+    return NULL;
 }
 
 static void walk_down(struct pool *pool, stat_list *found)
@@ -24,7 +24,7 @@ static void walk_down(struct pool *pool, stat_list *found)
         pid_list children = {0};
         children_read(pool, proc_own_root(), &parent, &children);
         FOR_EACH(pid, children)
-            if (proc_read_stat(proc_own_root(), *pid, &child) == 0 && child.parent == parent.pid)
+            if (proc_read_stat(proc_own_root(), *pid, &child) == 0 && child.parent == parent.pid && !proc_serves_other_jobs(&child, &parent))
                 *LIST_ADD(pool, *found) = child;
     }
 }
@@ -32,9 +32,11 @@ static void walk_down(struct pool *pool, stat_list *found)
 static void scan(struct pool *pool, stat_list *found)
 {
     stat_list everyone = proc_scan(pool, proc_own_root());
-    FOR_EACH(stat, everyone)
-        if (contains(found, stat->parent))
+    FOR_EACH(stat, everyone) {
+        const struct proc_stat *parent = find(found, stat->parent);
+        if (parent && !proc_serves_other_jobs(stat, parent))
             *LIST_ADD(pool, *found) = *stat;
+    }
 }
 
 stat_list descendants_with_zombies(struct pool *pool, pid_t ancestor)
@@ -56,6 +58,20 @@ stat_list descendants_of(struct pool *pool, pid_t ancestor)
         if (!proc_has_ended(process))
             *LIST_ADD(pool, live) = *process;
     return live;
+}
+
+bool descendants_all_serve_other_jobs(void)
+{
+    AUTO_POOL struct pool pool = {0};
+    struct proc_stat self, child;
+    pid_list children = {0};
+    if (proc_read_stat(proc_own_root(), getpid(), &self) == 0)
+        children_read(&pool, proc_own_root(), &self, &children);
+    bool has_one = false;
+    for (size_t i = 0; i < children.count && !has_one; i++)
+        has_one = proc_read_stat(proc_own_root(), children.items[i], &child) == 0 &&
+                  proc_serves_other_jobs(&child, &self);
+    return has_one && descendants_with_zombies(&pool, getpid()).count == 0;
 }
 
 const char *descendants_describe(struct pool *pool, const stat_list *processes)

@@ -3,9 +3,12 @@
 
 #include "sys/children.h"
 
-/* The live processes beneath the ancestor, parents first. */
+/* The live processes beneath the ancestor, parents first, without those that serve other jobs. */
 stat_list descendants_of(struct pool *pool, pid_t ancestor);
 stat_list descendants_with_zombies(struct pool *pool, pid_t ancestor);
+
+/* Whether this process has live children, and all of them do. It then need not wait for them. */
+bool descendants_all_serve_other_jobs(void);
 
 /* "PID 7 (name, state D), ..." */
 const char *descendants_describe(struct pool *pool, const stat_list *processes);

@@ -44,7 +44,7 @@ static _Noreturn void become_guardian(char *const argv[], int socket,
         signal(SIGPIPE, SIG_DFL);
     }
     fcntl(settings->kept_fd, F_SETFD, 0);
-    execv(guardian_program, argv);
+    execve(guardian_program, argv, program_environment());
     (void)!write(STDERR_FILENO, message, sizeof message - 1);
     send(socket, &(int){W_EXITCODE(EXIT_CANNOT_RUN, 0)}, sizeof(int), MSG_NOSIGNAL);
     _exit(0);
@@ -182,8 +182,10 @@ static bool reap(struct supervised_tree *tree)
             report(tree, status);
         }
     }
-    if (pid == 0 && !tree->program)
+    if (pid == 0 && !tree->program) {
         terminate(tree);
+        return !descendants_all_serve_other_jobs();
+    }
     return pid == 0;
 }
 

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "sys/file.h"
+#include "sys/program.h"
 
 #define CHECK_MS 5
 
@@ -29,7 +30,7 @@ static int spawn_into(char *const argv[], int out_fd, int errors_fd, pid_t *pid)
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, out_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, errors_fd, STDERR_FILENO);
-    int code = posix_spawnp(pid, argv[0], &actions, NULL, argv, environ);
+    int code = posix_spawnp(pid, argv[0], &actions, NULL, argv, program_environment());
     posix_spawn_file_actions_destroy(&actions);
     return code;
 }

@@ -31,6 +31,9 @@ int file_write_all(int fd, const void *data, size_t size);
 /* As mkdir -p, for all but the last part of the path. */
 int file_make_parents(const char *path, mode_t mode);
 
+/* As much of it as can be removed. It follows no link and enters no mount. */
+void file_remove_tree(const char *path);
+
 /* A number that changes when the file does. It is never 0. */
 uint64_t file_version(const char *path);
 

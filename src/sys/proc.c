@@ -10,6 +10,7 @@
 #include "base/deadline.h"
 #include "base/units.h"
 #include "sys/descriptors.h"
+#include "base/text.h"
 #include "sys/file.h"
 
 #ifndef SYS_pidfd_open
@@ -260,4 +261,11 @@ bool ancestry_step(struct ancestry *walk)
         return false;
     walk->next = walk->stat.parent;
     return true;
+}
+
+bool proc_serves_other_jobs(const struct proc_stat *child, const struct proc_stat *parent)
+{
+    /* Until its exec, a task's command has its tracker's name. */
+    return text_equal(child->name, DISPATCHER_NAME) ||
+           (text_after(child->name, TRACKER_NAME) && !text_equal(child->name, parent->name));
 }

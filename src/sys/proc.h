@@ -19,6 +19,15 @@ struct proc_stat {
     uint64_t rss_pages, faults;
 };
 
+#define DISPATCHER_NAME "gpuherd jobs"
+#define TRACKER_NAME "gpuherd task"
+
+/*
+ * A `submit` inside a job leaves a dispatcher for that job's subreaper to adopt. It and its
+ * trackers serve the user's other jobs, so they are no part of that one.
+ */
+bool proc_serves_other_jobs(const struct proc_stat *child, const struct proc_stat *parent);
+
 /* The procfs that describes the machine, which $GPUHERD_SYSROOT moves. It stays open. */
 int proc_root(void);
 

@@ -61,7 +61,7 @@ int program_check(const char *name, struct error *err)
 
 int program_exec(char *const argv[], struct error *err)
 {
-    execvp(argv[0], argv);
+    execvpe(argv[0], argv, program_environment());
     return describe(argv[0], errno, err);
 }
 
@@ -112,4 +112,24 @@ void program_change_environment(const string_list *changes)
         else
             unsetenv(name);
     }
+}
+
+/* The private variables come first, where getenv finds them before any of the same name. */
+static size_t private_count;
+
+void program_set_private_variable(const char *assignment)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **longer = must_have(calloc(count + 2, sizeof *longer));
+    longer[0] = (char *)assignment;
+    memcpy(longer + 1, environ, count * sizeof *longer);
+    environ = longer;
+    private_count++;
+}
+
+char **program_environment(void)
+{
+    return environ + private_count;
 }

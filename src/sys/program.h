@@ -44,3 +44,9 @@ char *program_own_path(struct pool *pool);
 
 /* Sets each "NAME=value" and unsets each "NAME". */
 void program_change_environment(const string_list *changes);
+
+/* Sets a variable, "NAME=value", for this program's libraries alone. The text must last. */
+void program_set_private_variable(const char *assignment);
+
+/* The environment for a program that this one starts. It takes no lock. */
+char **program_environment(void);

@@ -68,10 +68,10 @@ eventually() {
     done
 }
 
-# start_load [WRAPPER...]: start cuda-load, wait for its first kernel, and set LOAD to its PID.
+# start_load [WRAPPER...]: start gpuherd-load, wait for its first kernel, and set LOAD to its PID.
 start_load() {
     rm -f load.txt
-    "$@" cuda-load "$LOAD_MIB" 300 >load.txt &
+    "$@" gpuherd-load "$LOAD_MIB" 300 >load.txt &
     LOAD=$!
     eventually test -s load.txt
 }

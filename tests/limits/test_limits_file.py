@@ -71,6 +71,7 @@ def test_no_flag_or_personal_file_lifts_a_limit(machine):
         ("[user a]\n[User  a]\n", ":2: [User  a] is on line 1 already"),
         ("[machine]\nmax-gpus = 2\n", ":2: [machine] has no setting max-gpus"),
         ("[machine]\nclosed = fan broken\n", ":2: closed: 'fan broken' must be one GPU's"),
+        ("[machine]\nclosed = 0 1 fans\n", ":2: closed: '0 1 fans' must be one GPU's"),
         ("[machine]\nclosed = GPU-1 GPU-2\n", ":2: closed: 'GPU-1 GPU-2' must be one GPU's"),
     ],
 )

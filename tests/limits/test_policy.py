@@ -28,6 +28,8 @@ def lab(machine):
         ("run --time 8d true", "max-time = 7d ({}:4)"),
         ("submit --time 8d true", "max-time = 7d ({}:4)"),
         ("borrow --yield-to processes true", "max-gpus = 2 ({}:2)"),
+        ("borrow --yield-to claims --grace 1h true", "max-gpus = 2 ({}:2)"),
+        ("borrow --yield-to claims --restart never gpuherd reserve --for 1h", "2 ({}:2)"),
     ],
 )
 def test_a_request_above_a_limit_exits_125_and_names_it(lab, words, limit):
@@ -164,6 +166,21 @@ def test_a_reservation_in_use_stays_and_its_idle_time_starts_after_that(lab, use
     ended = time.monotonic()
     waiter.wait_for_output("claimed GPU")
     assert time.monotonic() - ended >= 0.35
+
+
+def test_another_users_process_does_not_keep_a_reservation(lab):
+    lab.write_limits("[default]\nidle-reserve = 200ms\n")
+    lab.run("reserve", "--gpu", 0, "--for", "1h", uid=ALICE)
+    lab.occupy(0, uid=BOB)
+    assert lab.run("run", "--timeout", "20s", "--gpu", 0, "true", uid=BOB).returncode == 0
+
+
+def test_no_variable_moves_the_limits_of_a_machine_that_has_its_own(lab):
+    own = lab.root / "sysroot/etc/gpuherd/limits.ini"
+    own.parent.mkdir(parents=True)
+    own.write_text("[default]\nmax-gpus = 1\n")
+    result = lab.run("run", "-n", 2, "true", env={"GPUHERD_SYSROOT": lab.root / "sysroot"})
+    assert (result.returncode, f"max-gpus = 1 ({own}:2)" in result.stderr) == (125, True)
 
 
 def test_an_idle_reservation_that_is_in_nobodys_way_stays(lab):

@@ -86,3 +86,34 @@ def test_the_one_pytorch_that_would_refuse_the_setting_does_not_get_it(machine):
     )
     found = capped(machine, PATH=f"{machine.work}/env/bin:{machine.env['PATH']}")
     assert (len(found), "PYTORCH_ALLOC_CONF" in found) == (3, False)
+
+
+def test_a_nested_run_replaces_the_outer_cap(machine):
+    machine.sim.add_gpus(1, total=40960)
+    capping = ("run", "--cap-frameworks", "-m")
+    result = machine.run(*capping, "30G", machine.gpuherd, *capping, "10752M", "env")
+    assert "\nXLA_PYTHON_CLIENT_MEM_FRACTION=0.2500\n" in result.stdout
+    assert "\nTF_PER_DEVICE_MEMORY_LIMIT_MB=10240\n" in result.stdout
+    assert "warning" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "ending"),
+    [
+        ("run -m 2G --enforce kill", "gpu-load --memory 3G"),
+        ("run --tree --time 1h", "true"),
+        ("borrow --yield-to claims --gpu 0 --restart never", "true"),
+    ],
+)
+def test_the_dispatcher_that_a_job_has_started_is_no_part_of_it(machine, wrapper, ending):
+    machine.sim.add_gpus(2)
+    submit = "env -u GPUHERD_CLAIM -u CUDA_VISIBLE_DEVICES gpuherd submit --gpu 1"
+    script = f"{submit} gpu-load --memory 30G; until [ -e end ]; do sleep 0.02; done; {ending}"
+    outer = machine.spawn(*wrapper.split(), "sh", "-c", script)
+    (task,) = wait_until(lambda: machine.status()["gpus"][1]["processes"])
+    (machine.work / "end").touch()
+    outer.wait()
+    wait_until(lambda: machine.status()["gpus"][0]["claims"] == [])
+    assert "30 GiB" not in outer.stderr
+    assert is_alive(task["pid"])
+    assert machine.run("jobs", "--json").json()["jobs"][0]["state"] == "running"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, ROOT
+from harness import ALICE, ROOT, wait_until
 from harness.borrower import serving, standing_by
 from harness.slurm import unaided
 
@@ -271,6 +271,26 @@ def test_a_container_s_part_of_the_freezer_is_refused(machine):
     node.run_slurmd()
     node.write("sys/fs/cgroup/freezer/freezer.state", "THAWED\n")
     assert "container" in node.refusal()
+
+
+def test_a_container_s_part_of_version_2_is_refused(machine):
+    node = Node(machine)
+    node.run_slurmd()
+    node.write("sys/fs/cgroup/cgroup.controllers")
+    node.write("sys/fs/cgroup/cgroup.type", "domain\n")
+    assert "container" in node.refusal()
+
+
+def test_at_boot_borrow_stands_by_until_slurmd_has_made_its_scope(machine):
+    machine.sim.add_gpus()
+    node = Node(machine)
+    node.run_slurmd()
+    node.write("sys/fs/cgroup/cgroup.controllers")
+    borrower = machine.spawn("borrow", "--cooldown", "1ms", "gpu-load")
+    borrower.wait_for_output("slurmd has not made its cgroup scope yet")
+    assert machine.status()["gpus"][0]["state"] == "idle"
+    node.make(SCOPE)
+    wait_until(lambda: machine.status()["gpus"][0]["state"] == "borrowed")
 
 
 def test_an_unreadable_scope_is_refused(machine):

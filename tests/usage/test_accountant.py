@@ -68,6 +68,15 @@ def test_jobs_between_two_readings_are_counted_from_start_to_end(machine):
     assert row["active_gpu_secs"] >= 0.4
 
 
+def test_a_job_that_is_slow_to_start_is_active_and_its_overrun_counts(machine):
+    machine.sim.add_gpus(1)
+    agent = start_accountant(machine, "-i", "1h")
+    load = "sleep 0.4; exec gpu-load --memory 30G --util 90 --seconds 1.6"
+    machine.run("run", "--memory", "1G", "sh", "-c", load)
+    stop(agent)
+    assert usage(machine)["rows"]["root"]["active_gpu_secs"] >= 0.5 * 1.6 * 30 / 40
+
+
 def test_a_killed_agent_loses_little_and_its_absence_is_unobserved(machine):
     machine.sim.add_gpus(1)
     hold(machine)

@@ -53,7 +53,7 @@ check_borrow_yields_to_a_cuda_program_and_not_to_its_own() {
     start_borrower slurm,processes
     sleep 2.5 # two rescans
     same yields "$(grep -c yielding events.jsonl)" 0
-    CUDA_VISIBLE_DEVICES=$(smi uuid "$GPU") cuda-load "$LOAD_MIB" 300 >other.txt &
+    CUDA_VISIBLE_DEVICES=$(smi uuid "$GPU") gpuherd-load "$LOAD_MIB" 300 >other.txt &
     eventually has_event released
     eventually test -s other.txt
     same "processes left" "$(smi_processes "$GPU" | wc -l)" 1

@@ -9,7 +9,7 @@ check_auto_learns_a_loads_size() {
     [[ $mib ]] || skip "the driver's PIDs are another namespace's"
 
     for _ in first second; do
-        gpuherd run --gpu "$GPU" --timeout 30s --memory auto cuda-load "$LOAD_MIB" 3 >load.txt
+        gpuherd run --gpu "$GPU" --timeout 30s --memory auto gpuherd-load "$LOAD_MIB" 3 >load.txt
     done
     gpuherd history --json | flatten >history.txt
     peak=$(field runs.1.peak_vram_per_gpu_mib history.txt)

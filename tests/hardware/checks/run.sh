@@ -4,7 +4,7 @@
 check_run_gives_cuda_the_gpu_that_was_asked_for() {
     local gpu
     for gpu in "${FREE_GPUS[@]}"; do
-        same "GPU $gpu" "$(gpuherd run --gpu "$gpu" cuda-load 1 0)" "$(smi uuid "$gpu")"
+        same "GPU $gpu" "$(gpuherd run --gpu "$gpu" gpuherd-load 1 0)" "$(smi uuid "$gpu")"
     done
 }
 
@@ -24,7 +24,7 @@ someone_waits() {
 check_run_starts_a_waiter_when_the_holder_is_killed() {
     local waiter
     start_load gpuherd run --gpu "$GPU"
-    gpuherd run --gpu "$GPU" --timeout 60 cuda-load "$LOAD_MIB" 0 >waiter.txt &
+    gpuherd run --gpu "$GPU" --timeout 60 gpuherd-load "$LOAD_MIB" 0 >waiter.txt &
     waiter=$!
     eventually someone_waits "$waiter"
     stop_load
@@ -43,7 +43,7 @@ check_run_shares_a_gpu_by_memory() {
     before=$(field "gpus.$GPU.vram_available_mib")
     ((before > 3 * claim)) || skip "needs more than $((3 * claim)) MiB"
     start_load gpuherd run --gpu "$GPU" --memory "$claim"
-    exits 0 gpuherd run --gpu "$GPU" --memory "$claim" cuda-load "$LOAD_MIB" 0
+    exits 0 gpuherd run --gpu "$GPU" --memory "$claim" gpuherd-load "$LOAD_MIB" 0
     exits 75 gpuherd run --gpu "$GPU" --memory $((before - claim / 2)) true
     [[ $(smi_processes "$GPU") == *"$LOAD "* ]] ||
         skip "sharing works, but the driver's PIDs are another namespace's"

@@ -64,7 +64,7 @@ check_status_lists_the_process() {
     same kind "$(process_field "$pid" kind)" compute
     near memory "$(process_field "$pid" vram_mib)" "$mib" 4
     ((pid == LOAD)) || skip "memory agrees, but the driver's PIDs are another namespace's"
-    same command "$(process_field "$pid" command)" "cuda-load $LOAD_MIB 300"
+    same command "$(process_field "$pid" command)" "gpuherd-load $LOAD_MIB 300"
     same user "$(process_field "$pid" user)" "$(id -un 2>/dev/null)"
     eventually process_is_working "$pid"
 }

@@ -1,12 +1,12 @@
-/* Enough of libcuda for cuda-load to run on simulated GPUs. It runs no kernel. */
+/* Enough of libcuda for gpuherd-load to run on simulated GPUs. It runs no kernel. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "../cuda_api.h"
 #include "allocate.h"
+#include "gpu/cuda_abi.h"
 
 enum {
     OUT_OF_MEMORY = 2,

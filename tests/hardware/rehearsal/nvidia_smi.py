@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--query-gpu")
     parser.add_argument("--query-compute-apps")
-    parser.add_argument("--id", type=int)
+    parser.add_argument("--id")
     parser.add_argument("--format", choices=["csv,noheader,nounits"])
     parser.add_argument("-L", action="store_true")
     options = parser.parse_args()
@@ -65,8 +65,10 @@ def main() -> None:
     if options.L:
         list_devices()
         return
-    indices = range(nvml.nvmlDeviceGetCount()) if options.id is None else [options.id]
-    for gpu in map(nvml.nvmlDeviceGetHandleByIndex, indices):
+    for index in range(nvml.nvmlDeviceGetCount()):
+        gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+        if options.id not in (None, str(index), nvml.nvmlDeviceGetUUID(gpu)):
+            continue
         if options.query_gpu:
             print(", ".join(read(GPU_FIELDS[name], gpu) for name in options.query_gpu.split(",")))
             continue

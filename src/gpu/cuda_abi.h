@@ -1,4 +1,4 @@
-/* The part of CUDA's driver API that cuda-load calls. Each returns 0 or an error's number. */
+/* The part of CUDA's driver API that gpuherd-load calls. Each returns 0 or an error's number. */
 #pragma once
 
 #include <stddef.h>

@@ -1,5 +1,5 @@
 /*
- * A real CUDA job that needs only the driver. It takes memory on the first visible GPU, prints
+ * The job of `doctor --self-test`, which needs only the driver. It takes memory on the first visible GPU, prints
  * that GPU's UUID once a kernel has run, and keeps the GPU busy until its time is up.
  * With CUDA_LOAD_MANAGED set, the memory is managed.
  */
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "cuda_api.h"
+#include "gpu/cuda_abi.h"
 
 enum {
     BLOCKS = 128,
@@ -92,7 +92,7 @@ int main(int argc, char **argv)
 {
     int device = 0;
     if (argc != 3)
-        errx(2, "usage: cuda-load MIB SECONDS");
+        errx(2, "usage: gpuherd-load MIB SECONDS");
 
     CUDA(cuInit, 0);
     CUDA(cuDeviceGet, &device, 0);

@@ -1,0 +1,31 @@
+/* What `gpuherd status` and nvidia-smi each print about one GPU, in a form that can be compared. */
+#pragma once
+
+#include "base/json.h"
+
+enum gpu_figure {
+    FIGURE_TOTAL,
+    FIGURE_USED,
+    FIGURE_USE,
+    FIGURE_TEMPERATURE,
+    FIGURE_PROCESS_MEMORY, /* of its compute processes */
+    FIGURE_PROCESS_USE,
+    GPU_FIGURES
+};
+
+/* Memory is in MiB, and use in percent. */
+struct gpu_view {
+    const char *state; /* only from `status` */
+    bool has_claimed_process;
+    struct reading of[GPU_FIGURES];
+};
+
+/* The stdout of a command that succeeds. Otherwise NULL, and its stderr is passed on. */
+const char *gpu_view_run(struct pool *pool, const char *const argv[]);
+
+/* The caller owns the document, which is NULL after a failure. */
+json_t *gpu_view_status_document(struct pool *pool, const char *gpuherd);
+
+/* What cannot be read is unknown. */
+struct gpu_view gpu_view_of_status(struct pool *pool, const char *gpuherd, const char *uuid);
+struct gpu_view gpu_view_of_smi(struct pool *pool, const char *uuid);
