@@ -4,7 +4,7 @@
 readonly KIT=$GPUHERD_TOOLS-portable OLDEST_GLIBC=2.28
 readonly SYSROOT=$KIT/x86_64-conda-linux-gnu/sysroot
 readonly PORTABLE=(-DCMAKE_C_COMPILER="$KIT/bin/x86_64-conda-linux-gnu-gcc"
-    -DCMAKE_PREFIX_PATH="$KIT")
+    -DCMAKE_PREFIX_PATH="$KIT" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$KIT/lib")
 
 # conda-forge has no libnats, and Debian's build needs a newer glibc. This is Debian 13's source.
 readonly NATS_URL=http://deb.debian.org/debian/pool/main/n/nats.c/nats.c_3.10.1.orig.tar.gz
@@ -22,7 +22,7 @@ build_nats() {
     cmake -S "$source" -B "$build" -Wno-dev "${PORTABLE[@]}" -DBUILD_TESTING=OFF \
         -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS=-w -DCMAKE_INSTALL_PREFIX="$KIT" \
         -DCMAKE_INSTALL_LIBDIR=lib -DNATS_BUILD_STREAMING=OFF -DNATS_BUILD_EXAMPLES=OFF \
-        -DNATS_BUILD_LIB_STATIC=OFF -DNATS_BUILD_OPENSSL_STATIC_LIBS=OFF >/dev/null
+        -DNATS_BUILD_LIB_STATIC=OFF >/dev/null
     cmake --build "$build" --parallel "$(nproc)" --target install >/dev/null
     install -D -m 644 "$source/LICENSE" "$KIT/share/licenses/libnats/LICENSE"
 }

@@ -152,6 +152,11 @@ class Machine:
         wait_until(lambda: process.stdout.count("\n") > len(children), f"{argv} to start")
         return [int(pid) for pid in process.stdout.split()]
 
+    def forget(self, process: Process) -> None:
+        """Drop one that has ended, with its output, so that a long test does not grow."""
+        self._processes.remove(process)
+        process.remove_output()
+
     def _next_files(self) -> Path:
         return self._output / str(next(self._serial))
 

@@ -71,6 +71,10 @@ class Process:
         except AssertionError as error:
             raise AssertionError(f"{error} of {self!r}") from None
 
+    def remove_output(self) -> None:
+        self._stdout.unlink()
+        self._stderr.unlink()
+
     def signal(self, number: int) -> None:
         self.popen.send_signal(number)
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "script.h"
@@ -13,6 +14,7 @@
 enum {
     HANDLES_PER_GPU = 1 + SIM_MAX_SLICES,
     HANG_RECHECK_MS = 20,
+    PROCESS_LIST_US = 4500,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,6 +58,15 @@ static void enter_freezer(const char *cgroup)
         script_die("cannot enter", cgroup);
 }
 
+/* A real driver lists processes slowly, under a lock that all programs share. */
+static void delay_process_list(void)
+{
+    int shared = script_open_log("lock");
+    flock(shared, LOCK_EX);
+    usleep(PROCESS_LIST_US);
+    close(shared);
+}
+
 /* Takes the lock. A hang lasts until its line leaves the script. */
 static struct call play_faults(const char *function, long gpu)
 {
@@ -63,6 +74,9 @@ static struct call play_faults(const char *function, long gpu)
     const struct sim_machine *machine = sim_machine();
     if (machine->log_calls)
         script_append("calls", "%d %s %ld\n", getpid(), function, gpu);
+
+    if (machine->has_real_delays && strstr(function, "RunningProcesses"))
+        delay_process_list();
 
     struct sim_fault fault = find_fault(machine, function, gpu);
     if (fault.crash)

@@ -7,8 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "script.h"
+
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* the same on every architecture */
+#endif
 
 static struct sim_machine current;
 static struct sim_process *processes;
@@ -123,6 +128,7 @@ static void set_driver(char *words)
 {
     const struct script_field fields[] = {
         {"version", .text = current.version, .text_size = sizeof current.version},
+        {"real_delays", .number = &current.has_real_delays},
         {"log", .number = &current.log_calls},
         {0},
     };

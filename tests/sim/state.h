@@ -32,7 +32,7 @@ struct sim_fault {
 struct sim_machine {
     bool has_driver;
     char version[80];
-    long log_calls;
+    long log_calls, has_real_delays;
     size_t gpu_count, fault_count;
     struct sim_fault faults[SIM_MAX_FAULTS];
     struct sim_device gpus[SIM_MAX_GPUS];
