@@ -73,7 +73,7 @@ endfunction()
 
 helper_program(http "--ntfy and --health" libcurl ${http_sources})
 
-# Debian 12 and Ubuntu have llhttp only as C source, in the package node-llhttp.
+# Debian 12 has llhttp only as C source, in the package node-llhttp.
 find_file(LLHTTP_SOURCE llhttp.c PATHS /usr/share/llhttp)
 find_path(LLHTTP_HEADERS llhttp.h PATHS /usr/share/include/llhttp)
 set(server_packages libevent_core)

@@ -67,7 +67,12 @@ static enum wake_cause sleep_until_woken(struct requester *requester)
     enum wakeup_event event = sleep_with_ticks(requester, &watch);
     if (event == WAKEUP_RECORD_ENDED && requester->step.duty.depth == 1)
         wakeup_wait(requester->wakeup_fd, &(record_refs){0}, clock_now_ms() + GIVE_WAY_MS);
-    return claim_end_sleep(requester, event);
+    enum wake_cause cause = claim_end_sleep(requester, event);
+    /* The first waiter tries to start without looking far behind it. */
+    if (cause == WAKE_LEDGER && requester->step.selection.place == 1 &&
+        requester->ledger_depth == LEDGER_FIRST_WAITERS)
+        requester->ledger_depth = LEDGER_FRONT;
+    return cause;
 }
 
 /* A stuck lock, a full disk or a driver in trouble is no reason to lose a place in the queue. */

@@ -100,6 +100,16 @@ static uint64_t find_named_indices(const struct claim_spec *spec)
     return named;
 }
 
+/* The steps of one attempt share a reading. */
+static void read_slurm_jobs(struct requester *requester)
+{
+    if (clock_now_ms() < requester->slurm_due_ms)
+        return;
+    pool_clear(&requester->slurm_pool);
+    requester->slurm_jobs = slurm_jobs_read(&requester->slurm_pool);
+    requester->slurm_due_ms = clock_now_ms() + SLURM_READING_MS;
+}
+
 int requester_open(struct requester *requester, const struct claim_spec *spec,
                    struct claim_listener listener, enum gpu_depth depth, struct error *err)
 {
@@ -138,6 +148,7 @@ int requester_open(struct requester *requester, const struct claim_spec *spec,
         return go_on_without_driver(requester, result, err);
 
     gpu_on_wait(requester->driver, on_driver_wait, requester);
+    read_slurm_jobs(requester); /* while the driver starts */
     uint64_t named = depth == GPU_DEPTH_FULL || spec->lease ? 0 : find_named_indices(spec);
     result = read_gpus(requester, named, named ? GPU_DEPTH_NUMBER : depth, err);
     if (has_deadline)
@@ -171,16 +182,6 @@ void requester_close(struct requester *requester)
     limits_close(&requester->limits);
     pool_clear(&requester->pool);
     requester->spec = NULL;
-}
-
-/* The steps of one attempt share a reading. */
-static void read_slurm_jobs(struct requester *requester)
-{
-    if (clock_now_ms() < requester->slurm_due_ms)
-        return;
-    pool_clear(&requester->slurm_pool);
-    requester->slurm_jobs = slurm_jobs_read(&requester->slurm_pool);
-    requester->slurm_due_ms = clock_now_ms() + SLURM_READING_MS;
 }
 
 static int read_ledger(struct requester *requester, struct ledger_lock *lock, struct error *err)
@@ -330,6 +331,14 @@ static int take_step(struct requester *requester, bool expects_write, bool *lock
         waiter_wake(&requester->waiter, WAKE_GPUS, clock_now_us());
     result = decide(requester, err);
     const struct waiter_step *step = &requester->step;
+
+    bool is_starting = result == 0 && step->selection.place == 1 &&
+                       (step->action == WAITER_CLAIM || step->action == WAITER_READ_GPUS);
+    if (requester->ledger_depth == LEDGER_FRONT && !is_starting) {
+        requester->ledger_depth = LEDGER_FIRST_WAITERS;
+        if (requester->records.omits_waiters && (result < 0 || step->action != WAITER_READ_GPUS))
+            return true;
+    }
 
     /* The lock never spans a call to the driver. */
     if (needs_all_gpus(requester, result)) {

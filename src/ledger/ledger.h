@@ -19,7 +19,8 @@ int ledger_read(struct pool *pool, struct records *out, struct error *err);
 /* A decision needs only the first few of a sweep's like waiters, and can assume the rest. */
 enum ledger_depth {
     LEDGER_EVERY_WAITER,
-    LEDGER_FIRST_WAITERS
+    LEDGER_FIRST_WAITERS,
+    LEDGER_FRONT, /* leaves the rest out, which tells only who is first of all */
 };
 
 int ledger_read_some(struct pool *pool, enum ledger_depth depth, struct records *out,

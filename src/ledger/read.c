@@ -55,6 +55,7 @@ struct folder_reading {
     struct codec_memory memory;
     struct index index;
     size_t entry_count;
+    enum ledger_depth depth;
     struct records *out;
 };
 
@@ -134,6 +135,10 @@ static int read_first_waiters(struct folder_reading *scan, file_list files, stru
     FOR_EACH(file, files) {
         if (file > files.items && file->known->likeness != file[-1].known->likeness)
             read_count = 0;
+        if (read_count == LIKE_WAITERS_READ && scan->depth == LEDGER_FRONT) {
+            scan->out->omits_waiters = true;
+            continue;
+        }
         if (read_count == LIKE_WAITERS_READ && proc_exists(file->known->pid)) {
             assume_waiter(scan, file, like);
             continue;
@@ -177,8 +182,8 @@ int folder_scan(struct pool *pool, int dir, bool locked, enum ledger_depth depth
     AUTO_POOL struct pool scratch = {0};
     file_list files = {0}, waiters = {0};
     int result = list_files(&scratch, dir, locked, &files, err);
-    struct folder_reading scan = {.pool = pool, .dir = dir, .out = out};
-    scan.index = index_load(&scratch, dir, files.count, locked);
+    struct folder_reading scan = {.pool = pool, .dir = dir, .depth = depth, .out = out};
+    scan.index = index_load(&scratch, dir, files.count, locked && depth != LEDGER_FRONT);
     bool has_loss_file = false;
     pid_t self = getpid();
     for (struct file *file = files.items; result >= 0 && file < files.items + files.count; file++) {
@@ -186,7 +191,7 @@ int folder_scan(struct pool *pool, int dir, bool locked, enum ledger_depth depth
         file->known = index_find(&scan.index, file->name, file->inode);
         if (file->known && file->known->likeness == INDEX_ENDED)
             index_keep(&scan.index, file->known);
-        else if (file->known && depth == LEDGER_FIRST_WAITERS && file->known->pid != self)
+        else if (file->known && depth != LEDGER_EVERY_WAITER && file->known->pid != self)
             *LIST_ADD(&scratch, waiters) = *file;
         else
             result = read_entry(&scan, file, err);

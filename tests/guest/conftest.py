@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-PATIENCE_SECS = 180  # emulated, and perhaps on a loaded machine
+PATIENCE_SECS = 240  # emulated, and perhaps on a loaded machine
 
 
 class Guest:
@@ -69,9 +69,9 @@ class Guest:
         return self.json("gpuherd status", user)["gpus"]
 
     def until(self, condition):
-        deadline = time.monotonic() + PATIENCE_SECS
+        deadline = time.monotonic() + PATIENCE_SECS / 2
         while not (result := condition()):
-            assert time.monotonic() < deadline, self.run("gpuherd status; journalctl -n 40")
+            assert time.monotonic() < deadline, self.run("gpuherd status; journalctl -n 25")
             time.sleep(0.3)
         return result
 

@@ -27,6 +27,7 @@ def test_every_unit_starts_also_at_boot_before_slurmd_has_its_scope(guest):
         if is_first_boot:
             guest.run("gpuherd doctor", "alice")
             guest.reboot()
+    assert guest.attempt("journalctl -b -1 | grep 'gpuherd.*timed out'") == (1, "")
     guest.run("dpkg --purge gpuherd")
     assert guest.attempt("pgrep -u gpuherd -a") == (1, "")
 

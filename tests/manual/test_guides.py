@@ -171,7 +171,6 @@ def test_lab_machine(fleet):
     shells = []
     for node in nodes:
         node.sim.add_gpus(2, **H100)
-        install(node, "sudo", 'exec "$@"')
         blanks = {"4222": fleet.server.port, "9835": free_port(), "/run/gpuherd": node.ledger}
         shells.append(Shell(node, blanks, env=identity(node)))
     first, second = nodes[:2]
@@ -180,7 +179,6 @@ def test_lab_machine(fleet):
     second.sim.attach(training, memory="4G", util=90)
     (second.cgroup / "train/1").mkdir(parents=True)
     (second.cgroup / "train/1/cgroup.procs").write_text(f"{training}\n")
-    second.ledger.rmdir()
 
     with Guide("docs/guides/lab-machine.md") as guide:
         guide.shells[""] = [shells[1]]

@@ -1,6 +1,7 @@
 """`cmake --install`, man pages and completions. scripts/check-install has the slow checks."""
 
 import re
+import socket
 import ssl
 import subprocess
 from pathlib import Path
@@ -9,8 +10,9 @@ import pytest
 
 from harness import Machine
 from harness.build import BUILD, ROOT
-from harness.checks import require, require_tool
+from harness.checks import require, require_root, require_tool
 from harness.keys import Certificate
+from harness.slurm import install_prolog
 from harness.tmux import Tmux
 from harness.web import Web
 
@@ -76,9 +78,11 @@ def test_a_moved_tree_runs_a_job_and_finds_its_helpers() -> None:
 def test_units_and_the_prolog_name_the_prefix(tmp_path: Path, prefix: str, program: str) -> None:
     install(Path(prefix), "env", f"DESTDIR={tmp_path}")
     staged = tmp_path / prefix[1:]
-    for unit in ("agent", "borrow"):
+    for unit in ("agent", "borrow", "gateway"):
         text = (staged / f"lib/systemd/system/gpuherd-{unit}.service").read_text()
         assert f"\nExecStart={program} {unit}" in text
+        assert "\nUser=gpuherd\n" in text
+    assert re.search(r"^u +gpuherd ", (staged / "lib/sysusers.d/gpuherd.conf").read_text(), re.M)
     user_unit = (staged / "lib/systemd/user/gpuherd-jobs.service").read_text()
     assert f"\nExecStart={program} jobs --dispatch\n" in user_unit
     for name in ("prolog.sh", "prolog-epilog.sh"):
@@ -86,6 +90,36 @@ def test_units_and_the_prolog_name_the_prefix(tmp_path: Path, prefix: str, progr
         assert f"\nGPUHERD={program}\n" in prolog.read_text()
         assert prolog.stat().st_mode & 0o777 == 0o755
     assert "\nd /run/gpuherd 1777 root root" in (staged / "lib/tmpfiles.d/gpuherd.conf").read_text()
+
+
+def test_making_the_ledger_in_run_loses_no_claim_in_tmp(machine: Machine) -> None:
+    require_root()
+    machine.sim.add_gpus(2)
+    script = """
+        mount -t tmpfs run /run; mkdir -m 1777 /run/tmp; cp "$0" /run/make-ledger
+        for kept in "$@"; do mkdir -p "/run$kept"; mount --bind "$kept" "/run$kept"; done
+        mount --rbind /run/tmp /tmp
+        gpuherd reserve --for 1m
+        /run/make-ledger
+        gpuherd run printenv CUDA_VISIBLE_DEVICES
+        rm -r /tmp/gpuherd; /run/make-ledger; stat -c '%F %a' /run/gpuherd
+    """
+    words = (ROOT / "share/make-ledger", machine.root, machine.gpuherd.parent)
+    result = machine.execute(
+        "unshare", "--mount", "sh", "-ec", script, *words, env={"GPUHERD_STATE_DIR": None}
+    )
+    assert result.stdout == "0\n1\ndirectory 1777\n", result
+
+
+@pytest.mark.parametrize("name", ["prolog.sh", "prolog-epilog.sh"])
+def test_what_a_prolog_says_goes_to_syslog(machine: Machine, name: str) -> None:
+    script, address = install_prolog(machine, name), machine.work / "syslog"
+    script.write_text(script.read_text().replace("| logger ", f"| logger --socket {address} "))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as syslog:
+        syslog.bind(str(address))
+        env = {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "SLURM_JOB_ID": "7"}
+        assert machine.execute(script, env=env).returncode == 0
+        assert b"gpuherd-slurm: gpuherd: " in syslog.recv(4096, socket.MSG_DONTWAIT)
 
 
 def test_https_trusts_the_authorities_in_ssl_cert_file(machine: Machine, tree: Path) -> None:
