@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the scripts that source it use these
 # Sourced by the scripts that build for glibc 2.28, with conda-forge's compiler and libraries.
 
 readonly KIT=$GPUHERD_TOOLS-portable OLDEST_GLIBC=2.28

@@ -21,7 +21,8 @@
 /* A reading stands for its interval and this much more. Later time is unobserved. */
 #define READING_GRACE_MS 5000
 
-/* A new job may end before the next reading. It is looked at after this long, and then ever less. */
+/* A new job may end before the next reading. It is looked at after this long, and then ever less.
+ */
 #define FIRST_LOOK_MS 200
 
 /* Between two readings of a busy ledger. */

@@ -1,7 +1,7 @@
 /*
- * The job of `doctor --self-test`, which needs only the driver. It takes memory on the first visible GPU, prints
- * that GPU's UUID once a kernel has run, and keeps the GPU busy until its time is up.
- * With CUDA_LOAD_MANAGED set, the memory is managed.
+ * The job of `doctor --self-test`, which needs only the driver. It takes memory on the first
+ * visible GPU, prints that GPU's UUID once a kernel has run, and keeps the GPU busy until its time
+ * is up. With CUDA_LOAD_MANAGED set, the memory is managed.
  */
 #include <dlfcn.h>
 #include <err.h>

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "borrow/loop.h"
+#include "claim/claim.h"
 #include "claim/explain.h"
 #include "claim/lease.h"
 #include "gpu/visible.h"
@@ -18,7 +19,6 @@
 #include "ledger/nesting.h"
 #include "limits/limits.h"
 #include "sys/program.h"
-#include "claim/claim.h"
 
 /* If the driver takes longer to answer, the borrower assumes that the GPUs are needed. */
 #define DRIVER_READ_MS 2000

@@ -1,7 +1,7 @@
 #include "claim/claim.h"
 
 /* How long the second in a line leaves the CPU to the first, unless it is woken again. */
-#define GIVE_WAY_MS 10
+#define GIVE_WAY_MS 25
 
 /* A tick renews the heartbeat and checks the predecessor, less often in a long queue. */
 #define TICK_MS_PER_WAITER 10

@@ -52,8 +52,8 @@ static bool is_used_on(const struct gpu *gpu, const struct record *reservation)
     double unexplained_bytes = gpu->used_bytes.value;
     FOR_EACH(process, gpu->processes) {
         unexplained_bytes -= process->vram_bytes.value;
-        if (!process->background &&
-            (process->claim ? record_is_within(process->claim, reservation) : may_be_owners(process, reservation)))
+        if (!process->background && (process->claim ? record_is_within(process->claim, reservation)
+                                                    : may_be_owners(process, reservation)))
             return true;
     }
     return unexplained_bytes >= IDLE_SLACK_BYTES;

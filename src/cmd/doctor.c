@@ -47,6 +47,6 @@ const struct command doctor_command = {
     .summary = "Say what gpuherd can see here, and what is missing",
     .options = {options, fleet_options, all_nodes_options, driver_options},
     .examples = {{"Check this machine before others use it", "gpuherd doctor"},
-{"Try a real GPU, for a bug report", "gpuherd doctor --self-test"}},
+                 {"Try a real GPU, for a bug report", "gpuherd doctor --self-test"}},
     .main = doctor_main,
 };

@@ -2,12 +2,12 @@
 
 #include <limits.h>
 
+#include "claim/claim.h"
 #include "cmd/commands.h"
 #include "cmd/selection_options.h"
 #include "cmd/shared_options.h"
 #include "net/ntfy.h"
 #include "options/config.h"
-#include "claim/claim.h"
 
 #define RETRY_LIMIT 1000
 

@@ -15,7 +15,8 @@ static void check_names(struct findings *findings, const struct limits *limits,
         bool is_found = false;
         FOR_EACH(gpu, *gpus)
             is_found |= limits_names_gpu(closed, gpu);
-        const char *text = is_found ? "%s closes the GPU %s" : "%s closes %s, which is no GPU in sight";
+        const char *text =
+            is_found ? "%s closes the GPU %s" : "%s closes %s, which is no GPU in sight";
         findings_add(findings, is_found ? FINDING_OK : FINDING_NOTE,
                      pool_printf(findings->pool, text, limits->path, closed->name),
                      is_found ? NULL : "`gpuherd status --json` shows the UUIDs");

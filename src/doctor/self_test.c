@@ -126,8 +126,8 @@ static struct gpu_view check_against_smi(struct self_test *test, double least_us
         texts = (string_list){0};
         differences = compare_views(test->pool, &ours, &theirs, &texts);
         lags = ours.of[FIGURE_USE].known && ours.of[FIGURE_USE].value < least_use_pct;
-        lags |= ours.of[FIGURE_PROCESS_USE].known &&
-                ours.of[FIGURE_PROCESS_USE].value < least_use_pct;
+        lags |=
+            ours.of[FIGURE_PROCESS_USE].known && ours.of[FIGURE_PROCESS_USE].value < least_use_pct;
     } while ((differences > 0 || lags) && pause_within(deadline_ms));
     if (texts.count == 0)
         findings_add(&test->findings, FINDING_NOTE, "there is no nvidia-smi that answers", NULL);
@@ -235,10 +235,10 @@ static void check_summary(struct self_test *test)
 static bool check_job(struct self_test *test)
 {
     test->findings.topic = "run";
-    pid_t job = start_command(
-        test, (const char *[]){test->gpuherd, "run", "--gpu", test->uuid, test->gpuherd, "track",
-                               "--interval", "500ms", "--summary", own_file(test, "summary"),
-                               test->load, LOAD_ARGUMENTS, NULL});
+    pid_t job = start_command(test, (const char *[]){test->gpuherd, "run", "--gpu", test->uuid,
+                                                     test->gpuherd, "track", "--interval", "500ms",
+                                                     "--summary", own_file(test, "summary"),
+                                                     test->load, LOAD_ARGUMENTS, NULL});
     bool has_started = check_start(test, job);
     int64_t end_ms = clock_now_ms() + TRACKED_MS;
     if (has_started)
@@ -342,8 +342,8 @@ static bool prepare(struct self_test *test)
         return false;
     }
     const char *parent = getenv("TMPDIR");
-    test->folder = mkdtemp(
-        pool_printf(test->pool, "%s/gpuherd-self-test-XXXXXX", parent && *parent ? parent : "/tmp"));
+    test->folder = mkdtemp(pool_printf(test->pool, "%s/gpuherd-self-test-XXXXXX",
+                                       parent && *parent ? parent : "/tmp"));
     if (!test->folder)
         findings_add(&test->findings, FINDING_PROBLEM,
                      pool_printf(test->pool, "cannot make a temporary folder: %m"),

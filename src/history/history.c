@@ -144,7 +144,8 @@ static struct estimate estimate_from(const past_runs *runs)
             estimate_add_peak(&estimate, run->peak_bytes);
         if (run->out_of_memory && last_good_start_ms < run->ended_ms)
             estimate.outgrown_bytes = /* twice that must cover what it was seen to need */
-                MAX(estimate.outgrown_bytes, MAX(run->allowance.claim_bytes, run->peak_bytes / 5 * 3));
+                MAX(estimate.outgrown_bytes,
+                    MAX(run->allowance.claim_bytes, run->peak_bytes / 5 * 3));
     }
     return estimate;
 }

@@ -48,7 +48,6 @@ int spool_add(struct pool *pool, const struct spool *spool, struct job *job,
 int spool_activate(const struct spool *spool, int number, struct error *err);
 void spool_deactivate(const struct spool *spool, int number);
 
-
 /* A job with its state. */
 struct spooled_job {
     struct pool pool;

@@ -271,7 +271,8 @@ static bool has_leftovers(void)
 {
     siginfo_t info;
     proxy_reap(&tracker.proxy, &(int){0});
-    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && !descendants_all_serve_other_jobs();
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           !descendants_all_serve_other_jobs();
 }
 
 static void end_leftovers(void)

@@ -7,7 +7,7 @@
 #include "ledger/liveness.h"
 
 #define FEWEST_FILES 32
-#define FEWEST_CHANGES 16
+#define FEWEST_CHANGES 4
 #define SIZE_LIMIT (16 * MIB)
 
 /* A change to the entries or to their hashes needs a new number, which voids older indexes. */

@@ -17,6 +17,7 @@
 
 /* So many of a sweep's like waiters are read. Those behind them can hardly matter yet. */
 #define LIKE_WAITERS_READ 8
+#define LIKE_WAITERS_AT_FRONT 2
 
 /* Returns whether the record stands, or why it is junk. */
 static int read_record(struct pool *pool, struct codec_memory *memory, int dir, const char *name,
@@ -135,7 +136,7 @@ static int read_first_waiters(struct folder_reading *scan, file_list files, stru
     FOR_EACH(file, files) {
         if (file > files.items && file->known->likeness != file[-1].known->likeness)
             read_count = 0;
-        if (read_count == LIKE_WAITERS_READ && scan->depth == LEDGER_FRONT) {
+        if (read_count == LIKE_WAITERS_AT_FRONT && scan->depth == LEDGER_FRONT) {
             scan->out->omits_waiters = true;
             continue;
         }

@@ -127,7 +127,9 @@ static int add_machine(struct limits *limits, const struct section *section, str
         const char *next =
             reason ? pool_strndup(&limits->pool, reason, strcspn(reason, " \t")) : "";
         if (!could_name_gpu(name) || could_name_gpu(next)) {
-            error_format(err, "'%.80s' must be one GPU's UUID or index, and then a reason that starts with a word",
+            error_format(err,
+                         "'%.80s' must be one GPU's UUID or index, and then a reason that starts "
+                         "with a word",
                          *text);
             return section_blame(limits->path, section, "closed", err, -EINVAL);
         }

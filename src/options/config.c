@@ -8,7 +8,6 @@
 #include "options/ini.h"
 #include "sys/user.h"
 
-
 struct config_file {
     struct args *args;
     enum layer layer;

@@ -28,7 +28,8 @@ static bool serves_other_jobs(const struct tree *tree, const struct member *memb
 
 bool tree_counts(const struct tree *tree, const struct member *member)
 {
-    return member != tree->reaper && !serves_other_jobs(tree, member) && !proc_has_ended(&member->stat);
+    return member != tree->reaper && !serves_other_jobs(tree, member) &&
+           !proc_has_ended(&member->stat);
 }
 
 void tree_add(struct tree *tree, pid_t pid)
@@ -76,7 +77,8 @@ static void visit(struct tree *tree, struct member *member)
     else
         member->gone = !read_process(tree, member);
     usage_note_reading(member, &before);
-    if (member->gone || tree->owner_adds_members || !tree->source.lists_children || serves_other_jobs(tree, member))
+    if (member->gone || tree->owner_adds_members || !tree->source.lists_children ||
+        serves_other_jobs(tree, member))
         return;
 
     AUTO_POOL struct pool pool = {0};
@@ -92,7 +94,8 @@ static void add_by_scanning(struct tree *tree)
     stat_list everyone = proc_scan(&pool, tree->source.root);
     FOR_EACH(stat, everyone) {
         const struct member *parent = find(tree, stat->parent);
-        if (parent && !(tree->reaper && stat->pid != tree->root && proc_serves_other_jobs(stat, &parent->stat)))
+        if (parent && !(tree->reaper && stat->pid != tree->root &&
+                        proc_serves_other_jobs(stat, &parent->stat)))
             tree_add(tree, stat->pid);
     }
 }

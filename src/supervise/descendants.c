@@ -24,7 +24,8 @@ static void walk_down(struct pool *pool, stat_list *found)
         pid_list children = {0};
         children_read(pool, proc_own_root(), &parent, &children);
         FOR_EACH(pid, children)
-            if (proc_read_stat(proc_own_root(), *pid, &child) == 0 && child.parent == parent.pid && !proc_serves_other_jobs(&child, &parent))
+            if (proc_read_stat(proc_own_root(), *pid, &child) == 0 && child.parent == parent.pid &&
+                !proc_serves_other_jobs(&child, &parent))
                 *LIST_ADD(pool, *found) = child;
     }
 }

@@ -8,9 +8,9 @@
 
 #include "base/cleanup.h"
 #include "base/deadline.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "sys/descriptors.h"
-#include "base/text.h"
 #include "sys/file.h"
 
 #ifndef SYS_pidfd_open

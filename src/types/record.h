@@ -176,5 +176,5 @@ struct records {
     record_list ended;    /* left by processes that are gone; the claims tell who was served last */
     string_list problems; /* a sentence on each thing that was passed over */
     bool may_have_losses; /* it is empty, or was found so while jobs ran */
-    bool omits_waiters; /* some that are far back in the queue */
+    bool omits_waiters;   /* some that are far back in the queue */
 };

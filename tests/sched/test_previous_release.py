@@ -10,7 +10,9 @@ def test_two_releases_never_leave_a_free_gpu_to_each_other(machine):
     machine.sim.add_gpus(2)
     hold(machine, "--gpu", 1, "--memory", "1M", uid=ALICE)
     holder = hold(machine, "--gpu", 0)
-    earlier = machine.start(previous_release(machine), "run", "--wait", "--gpu", 0, "true", uid=ALICE)
+    earlier = machine.start(
+        previous_release(machine), "run", "--wait", "--gpu", 0, "true", uid=ALICE
+    )
     wait_until(lambda: machine.status()["waiting"])
     later = enqueue(machine, "--gpu", 0, uid=BOB)
     assert [waiter["pid"] for waiter in machine.status()["waiting"]] == [later.pid, earlier.pid]

@@ -255,7 +255,11 @@ def test_nothing_is_over_committed_lost_or_doubled_and_nothing_hangs_or_grows(ma
         assert storm.most_records <= MOST_RECORDS
         visit_count += len(visits)
         sizes.append(storm.gateway_size())
-        for path in (machine.sim.folder / "processes", machine.work / "tasks", machine.work / "visits"):
+        for path in (
+            machine.sim.folder / "processes",
+            machine.work / "tasks",
+            machine.work / "visits",
+        ):
             path.write_text("")
 
     print(f"{sorted(storm.ends.items())}\n{storm.operations} operations, {visit_count} visits")

@@ -160,10 +160,17 @@ def test_auto_learns_managed_memory_that_no_mapping_shows(machine):
 
 def test_auto_learns_managed_memory_that_was_mostly_on_the_host(machine):
     machine.sim.add_gpus(1, total=81920)
-    script = "import mmap, os, sys, time\nsim = os.environ['NVML_SIM_DIR']\nos.makedirs(sim + '/dev', exist_ok=True)\n"
-    script += "file = open(sim + '/dev/nvidia-uvm', 'w+b'); file.truncate(60 << 30)\n"
-    script += "kept = mmap.mmap(file.fileno(), 0)\n"
-    script += "print(f'pid={os.getpid()} memory=1024 managed=4096', file=open(sim + '/processes', 'a'), flush=True)\ntime.sleep(0.5)"
+    script = """
+import mmap, os, time
+sim = os.environ["NVML_SIM_DIR"]
+os.makedirs(sim + "/dev", exist_ok=True)
+device = open(sim + "/dev/nvidia-uvm", "w+b")
+device.truncate(60 << 30)
+kept = mmap.mmap(device.fileno(), 0)
+with open(sim + "/processes", "a") as processes:
+    print(f"pid={os.getpid()} memory=1024 managed=4096", file=processes)
+time.sleep(0.5)
+"""
     assert machine.run("run", "--job-name", "j", sys.executable, "-c", script).returncode == 0
     assert runs(machine)[0]["peak_vram_per_gpu_mib"] == 5120
     assert learnt_mib(machine) == pytest.approx(61 * 1024 * 1.2, abs=1)
