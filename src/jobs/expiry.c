@@ -6,7 +6,7 @@
 
 #include "base/cleanup.h"
 #include "history/history.h"
-#include "sys/file.h" /* NOLINT(readability-duplicate-include): it is another file */
+#include "sys/file.h" /* NOLINT(readability-duplicate-include): not <sys/file.h> */
 
 /* What unfinished jobs still need. */
 struct in_use {

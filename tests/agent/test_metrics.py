@@ -168,7 +168,9 @@ def test_the_manual_lists_every_metric_and_promtool_accepts_them(machine):
     enqueue(machine)
     server = NatsServer(machine)
     server.start()
-    page = listen(machine, "--fleet", server.url).page_with("worker_cpu_cores")
+    agent = listen(machine, "--fleet", server.url, "--usage-dir", "account")
+    agent.page_with("usage_held_gpu_seconds_total")
+    page = agent.page_with("worker_cpu_cores")
     table = MANUAL.partition("## The metrics")[2].partition("\n## ")[0]
     cells = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
     assert set(re.findall(r"\w+", " ".join(cells))) == page.names()

@@ -14,14 +14,17 @@ from harness import require, require_root
 from harness.disk import Disk
 from harness.history import runs
 
-MAPS_A_FILE = """
-import mmap, sys, time
+MAPS_A_FILE = r"""
+import mmap, re, sys, time
 with open("data", "rb") as file:
     mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 own, shared = b"x" * (50 << 20), mmap.mmap(-1, 40 << 20)
 shared[::4096] = bytes(10240)
 mapped[::4096]
 time.sleep(0.5)
+# PSS is read within a budget of time, so the next reading can be seconds away.
+while sys.argv[1] == "100ms" and not re.search(r'pss_file_mib": ?[6-9]\d\d', open("s").read()):
+    time.sleep(0.1)
 """
 BURNS = "import time\nwhile time.process_time() < 0.3: pass"
 
@@ -44,7 +47,7 @@ def test_a_mapped_file_is_told_apart_and_not_asked_for(machine, interval):
     with (machine.work / "data").open("wb") as file:
         file.truncate(600 << 20)
     require("tmpfs" not in machine.execute("stat", "-fc%T", ".").stdout, "needs /tmp on a disk")
-    text, summary = track(machine, sys.executable, "-c", MAPS_A_FILE, interval=interval)
+    text, summary = track(machine, sys.executable, "-c", MAPS_A_FILE, interval, interval=interval)
     assert (mib_advised(text) <= 256, "mapped files that can be dropped" in text) == (True, True)
     assert summary["peak_rss_mib"] > 690
     if interval == "100ms":
