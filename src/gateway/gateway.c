@@ -219,7 +219,9 @@ int gateway_run(const struct gateway_plan *plan, struct pool *pool, struct error
     own->has_terminal = isatty(STDERR_FILENO) || isatty(STDIN_FILENO);
     struct gateway *gateway = &own->gateway;
     *gateway = (struct gateway){
-        .table = {own->loop, plan->trusted_users, machine_network(pool)},
+        .table = {.loop = own->loop,
+                  .trusted_users = plan->trusted_users,
+                  .network = machine_network(pool)},
         .scaler = {&gateway->table, &own->nodes, message_new_id(pool), 0, (unsigned)getpid()},
         .has_keys = plan->keys_path != NULL,
         .takes_any_host = plan->is_keyless,
