@@ -18,7 +18,11 @@ void describer_close(struct describer *describer)
 
 void describer_next_round(struct describer *describer)
 {
-    struct describer next = {.earlier_pool = describer->pool, .earlier = describer->current};
+    struct describer next = {
+        .earlier_pool = describer->pool,
+        .earlier = describer->current,
+        .limits = describer->limits,
+    };
     pool_clear(&describer->earlier_pool);
     *describer = next;
 }
