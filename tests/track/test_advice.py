@@ -196,7 +196,8 @@ def test_with_few_descriptors_the_count_is_right_or_it_warns(machine, limit):
 @pytest.mark.parametrize("limit", [4, 5, 6])
 def test_other_commands_name_the_limit_as_the_cause(machine, words, limit):
     machine.sim.add_gpus(1)
-    told = machine.execute("prlimit", f"-n{limit}", "gpuherd", *words.split()).stderr
+    env = {"ASAN_OPTIONS": "detect_leaks=0"}  # which needs descriptors of its own
+    told = machine.execute("prlimit", f"-n{limit}", "gpuherd", *words.split(), env=env).stderr
     assert ("ulimit -n" in told, "Bad file" in told, "GPUHERD_STATE_DIR" in told) == (
         True,
         False,
