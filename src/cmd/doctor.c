@@ -35,7 +35,7 @@ static int doctor_main(const struct args *args)
         return command_misused(args->command, &err);
     }
     if (args_flag(args, "self-test"))
-        return doctor_report(args, self_test_run(args->pool));
+        return doctor_report(args, self_test_run(args->pool, args_number(args, "driver-timeout")));
     if (fleet_is_wanted(args))
         return fleet_exec_helper(args);
     return doctor_report(args, checks_run(args->pool, args_number(args, "driver-timeout")));

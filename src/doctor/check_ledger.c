@@ -14,7 +14,9 @@
 #include "sys/proc.h"
 
 #define TABLE_LIMIT (16 * MIB)
-#define MAKE_SHARED "as root, make " LEDGER_IN_RUN " with the installed share/gpuherd/make-ledger"
+#define MAKE_SHARED                                                                                \
+    "as root, make " LEDGER_IN_RUN " with the installed share/gpuherd/make-ledger; if a ledger "   \
+                                   "is in /tmp, that takes full effect at the next boot"
 
 /* Where a path leads for some process. */
 struct mount_location {

@@ -209,6 +209,7 @@ static void check_helpers(struct findings *findings)
         {"gpuherd-server", "libevent and llhttp", "agent and gateway"},
         {"gpuherd-fleet", "libnats, libevent, llhttp and libcrypto", "--fleet"},
         {"gpuherd-top", "ncursesw", "top"},
+        {"gpuherd-load", "libc", "doctor --self-test"},
     };
     struct pool *pool = findings->pool;
     string_list working = {0};

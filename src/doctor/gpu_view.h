@@ -15,16 +15,21 @@ enum gpu_figure {
 
 /* Memory is in MiB, and use in percent. */
 struct gpu_view {
-    const char *state; /* only from `status` */
-    bool has_claimed_process;
+    const char *state;                           /* only from `status` */
+    const char *failure;                         /* of the command, or NULL */
+    bool has_claimed_process, has_other_process; /* other than the test's load */
     struct reading of[GPU_FIGURES];
 };
 
-/* The stdout of a command that succeeds. Otherwise NULL, and its stderr is passed on. */
-const char *gpu_view_run(struct pool *pool, const char *const argv[]);
+/* The first line of what a command said, with no path in it. */
+const char *gpu_view_cause(struct pool *pool, const char *said);
 
-/* The caller owns the document, which is NULL after a failure. */
-json_t *gpu_view_status_document(struct pool *pool, const char *gpuherd);
+/* The stdout of a command that succeeds. Otherwise NULL, with the cause. */
+const char *gpu_view_run(struct pool *pool, const char *const argv[], const char **cause);
+
+/* The caller owns the document, which is NULL after a failure. A timeout of 0 is the default. */
+json_t *gpu_view_status_document(struct pool *pool, const char *gpuherd, int64_t driver_timeout_ms,
+                                 const char **cause);
 
 /* What cannot be read is unknown. */
 struct gpu_view gpu_view_of_status(struct pool *pool, const char *gpuherd, const char *uuid);

@@ -37,7 +37,7 @@ struct self_test {
     const char *gpuherd, *load, *uuid, *folder;
     struct gpu_view idle;
     struct reading load_mib; /* with its context */
-    bool shows_processes;
+    bool shows_processes, lacks_smi, was_disturbed;
 };
 
 static volatile sig_atomic_t interruption;
@@ -75,7 +75,7 @@ static void judge_figure(struct self_test *test, const char *what, struct readin
 {
     if (reading.known)
         judge(test, reading.value >= least && reading.value <= most,
-              pool_printf(test->pool, "%s: %.0f, and %.0f to %.0f is right", what, reading.value,
+              pool_printf(test->pool, "%s: %.0f (expected %.0f to %.0f)", what, reading.value,
                           least, most));
     else
         findings_add(&test->findings, FINDING_NOTE,
@@ -116,22 +116,34 @@ static int compare_views(struct pool *pool, const struct gpu_view *ours,
 static struct gpu_view check_against_smi(struct self_test *test, double least_use_pct)
 {
     int64_t deadline_ms = clock_now_ms() + AGREEMENT_MS;
-    struct gpu_view ours;
+    struct gpu_view ours, theirs = {0};
     string_list texts;
     int differences = 0;
     bool lags = false;
     do {
         ours = gpu_view_of_status(test->pool, test->gpuherd, test->uuid);
-        struct gpu_view theirs = gpu_view_of_smi(test->pool, test->uuid);
+        if (!test->lacks_smi && !interruption)
+            theirs = gpu_view_of_smi(test->pool, test->uuid);
         texts = (string_list){0};
         differences = compare_views(test->pool, &ours, &theirs, &texts);
         lags = ours.of[FIGURE_USE].known && ours.of[FIGURE_USE].value < least_use_pct;
         lags |=
             ours.of[FIGURE_PROCESS_USE].known && ours.of[FIGURE_PROCESS_USE].value < least_use_pct;
     } while ((differences > 0 || lags) && pause_within(deadline_ms));
-    if (texts.count == 0)
-        findings_add(&test->findings, FINDING_NOTE, "there is no nvidia-smi that answers", NULL);
-    else
+    if (ours.has_other_process && !test->was_disturbed) {
+        findings_add(&test->findings, FINDING_NOTE,
+                     "another program is on the GPU, which can upset every figure below",
+                     "try again when it has gone");
+        test->was_disturbed = true;
+    }
+    if (theirs.failure) {
+        findings_add(
+            &test->findings, FINDING_NOTE,
+            pool_printf(test->pool, "there is no nvidia-smi to compare with: %s", theirs.failure),
+            NULL);
+        test->lacks_smi = true;
+    }
+    if (texts.count > 0)
         judge(test, differences == 0,
               pool_printf(test->pool, "nvidia-smi %s: %s", differences ? "differs" : "agrees",
                           strings_join(test->pool, &texts, ", ")));
@@ -178,13 +190,10 @@ static bool check_start(struct self_test *test, pid_t pid)
         return judge(test, text_equal(uuid, test->uuid),
                      text_equal(uuid, test->uuid) ? "CUDA computes on the GPU that was given"
                                                   : "CUDA computes on another GPU than was given");
-    fprintf(stderr, "%s\n", errors);
-    /* Other messages can name users and paths. */
-    const char *cause = strstr(errors, "gpuherd-load: ");
-    cause = cause ? pool_strndup(test->pool, cause, strcspn(cause, "\n")) : NULL;
+    const char *own = strstr(errors, "gpuherd-load: ");
     findings_add(&test->findings, FINDING_PROBLEM,
                  pool_printf(test->pool, "the load did not start: %s",
-                             cause && !strchr(cause, '/') ? cause : "stderr has the cause"),
+                             gpu_view_cause(test->pool, own ? own : errors)),
                  "check that the driver's libcuda.so.1 is installed, and that CUDA programs run");
     return false;
 }
@@ -235,10 +244,10 @@ static void check_summary(struct self_test *test)
 static bool check_job(struct self_test *test)
 {
     test->findings.topic = "run";
-    pid_t job = start_command(test, (const char *[]){test->gpuherd, "run", "--gpu", test->uuid,
-                                                     test->gpuherd, "track", "--interval", "500ms",
-                                                     "--summary", own_file(test, "summary"),
-                                                     test->load, LOAD_ARGUMENTS, NULL});
+    pid_t job = start_command(
+        test, (const char *[]){test->gpuherd, "run", "--quiet", "--gpu", test->uuid, test->gpuherd,
+                               "track", "--interval", "500ms", "--summary",
+                               own_file(test, "summary"), test->load, LOAD_ARGUMENTS, NULL});
     bool has_started = check_start(test, job);
     int64_t end_ms = clock_now_ms() + TRACKED_MS;
     if (has_started)
@@ -260,49 +269,72 @@ static void check_yield(struct self_test *test)
                                "--restart", "never", test->load, LOAD_ARGUMENTS, NULL});
     if (check_start(test, borrower)) {
         int64_t began_ms = clock_now_ms();
-        bool has_left = gpu_view_run(pool, (const char *[]){test->gpuherd, "reclaim", NULL});
+        const char *cause = NULL;
+        bool has_left =
+            gpu_view_run(pool, (const char *[]){test->gpuherd, "reclaim", NULL}, &cause);
         judge(test, has_left,
               pool_printf(pool, "reclaim %s after %s", has_left ? "returned" : "failed",
                           duration_text(clock_now_ms() - began_ms).text));
         /* With no second look: the memory must be free by the time that reclaim says so. */
         struct gpu_view view = gpu_view_of_status(pool, test->gpuherd, test->uuid);
-        judge_figure(test, "MiB still in use then", growth_since_idle(test, &view),
-                     -MEMORY_SLACK_MIB, MEMORY_SLACK_MIB);
         check_against_smi(test, 0);
+        judge_figure(test, "MiB still in use when it returned", growth_since_idle(test, &view),
+                     -MEMORY_SLACK_MIB, MEMORY_SLACK_MIB);
     }
     stop_command(borrower);
 }
 
-static bool reserve(struct self_test *test, const json_t *gpu)
+/* Gives NULL, or why the GPU cannot be had. */
+static const char *reserve(struct self_test *test, const json_t *gpu)
 {
     struct pool *pool = test->pool;
+    const char *state = json_get_text(pool, gpu, "state"), *cause = NULL;
     test->uuid = json_get_text(pool, gpu, "uuid");
-    return text_equal(json_get_text(pool, gpu, "state"), "idle") && test->uuid &&
-           text_after(test->uuid, "GPU-") &&
-           text_equal(json_get_text(pool, gpu, "vendor"), "nvidia") &&
-           gpu_view_run(pool, (const char *[]){test->gpuherd, "reserve", "--gpu", test->uuid,
-                                               "--require-idle", "--no-wait", "--no-timeout",
-                                               "--no-memory", "--no-for", "--no-name", "--pid",
-                                               pool_printf(pool, "%d", getpid()), "--note",
-                                               "gpuherd doctor --self-test", NULL});
+    if (!test->uuid || !text_after(test->uuid, "GPU-") ||
+        !text_equal(json_get_text(pool, gpu, "vendor"), "nvidia"))
+        return "it is no whole NVIDIA GPU";
+    /* Inside `gpuherd run`, the claim may be the caller's. */
+    bool is_idle = text_equal(state, "idle");
+    if (!is_idle && !(text_equal(state, "claimed") && getenv("GPUHERD_CLAIM")))
+        return state ? state : "unknown";
+    gpu_view_run(pool,
+                 (const char *[]){test->gpuherd, "reserve", "--gpu", test->uuid, "--require-idle",
+                                  "--no-wait", "--no-timeout", "--no-memory", "--no-for",
+                                  "--no-name", "--pid", pool_printf(pool, "%d", getpid()), "--note",
+                                  "gpuherd doctor --self-test", NULL},
+                 &cause);
+    return cause && !is_idle ? state : cause;
 }
 
-static bool reserve_idle_gpu(struct self_test *test)
+static bool reserve_idle_gpu(struct self_test *test, int64_t driver_timeout_ms)
 {
     struct pool *pool = test->pool;
     test->findings.topic = "gpu";
-    AUTO_JSON json_t *status = gpu_view_status_document(pool, test->gpuherd);
+    const char *failure = NULL;
+    AUTO_JSON json_t *status =
+        gpu_view_status_document(pool, test->gpuherd, driver_timeout_ms, &failure);
     const json_t *gpus = json_object_get(status, "gpus");
     const char *driver = json_get_text(pool, status, "driver");
-    for (size_t i = 0; i < json_array_size(gpus); i++)
-        if (reserve(test, json_array_get(gpus, i)))
-            return judge(test, true,
-                         pool_printf(pool, "%s, one of %zu, with driver %s",
-                                     json_get_text(pool, json_array_get(gpus, i), "name"),
-                                     json_array_size(gpus), driver ? driver : "unknown"));
-    findings_add(&test->findings, FINDING_PROBLEM,
-                 "the test needs a whole NVIDIA GPU that is idle, and none can be had now",
-                 "see `gpuherd status` and `gpuherd doctor`");
+    string_list refusals = {0};
+    for (size_t i = 0; i < json_array_size(gpus) && !interruption; i++) {
+        const char *what = pool_printf(pool, "%s (GPU %zu; %zu in all), with driver %s",
+                                       json_get_text(pool, json_array_get(gpus, i), "name"), i,
+                                       json_array_size(gpus), driver ? driver : "unknown");
+        const char *refusal = reserve(test, json_array_get(gpus, i));
+        if (!refusal)
+            return judge(test, true, what);
+        strings_add(pool, &refusals, pool_printf(pool, "%s: %s", what, refusal));
+    }
+    FOR_EACH(refusal, refusals)
+        findings_add(&test->findings, FINDING_NOTE, *refusal, NULL);
+    if (refusals.count > 0)
+        findings_add(
+            &test->findings, FINDING_PROBLEM,
+            "the test needs a whole NVIDIA GPU that is idle, and none can be had now",
+            "to wait for one: gpuherd run --wait --require-idle gpuherd doctor --self-test");
+    else
+        findings_add(&test->findings, FINDING_PROBLEM, failure ? failure : "no GPU was found",
+                     "`gpuherd doctor` says more");
     return false;
 }
 
@@ -351,15 +383,16 @@ static bool prepare(struct self_test *test)
     return test->folder != NULL;
 }
 
-struct findings self_test_run(struct pool *pool)
+struct findings self_test_run(struct pool *pool, int64_t driver_timeout_ms)
 {
     struct self_test test = {.pool = pool, .findings.pool = pool};
     if (!prepare(&test))
         return test.findings;
     struct sigaction action = {.sa_handler = note_interruption, .sa_flags = SA_RESTART};
+    sigaction(SIGHUP, &action, NULL);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    if (reserve_idle_gpu(&test)) {
+    if (reserve_idle_gpu(&test, driver_timeout_ms)) {
         isolate(&test);
         test.idle = check_against_smi(&test, 0);
         if (!interruption && check_job(&test) && !interruption)

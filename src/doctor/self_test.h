@@ -4,4 +4,4 @@
 #include "doctor/findings.h"
 
 /* The findings name no user, host, path, process or serial number. */
-struct findings self_test_run(struct pool *pool);
+struct findings self_test_run(struct pool *pool, int64_t driver_timeout_ms);

@@ -25,8 +25,8 @@ def install_smi(machine, edit="cat"):
     (machine.work / "nvidia-smi").chmod(0o755)
 
 
-def self_test(machine):
-    result = machine.run("doctor", "--self-test", "--json")
+def self_test(machine, *flags, **options):
+    result = machine.run("doctor", "--self-test", "--json", *flags, **options)
     checks = result.json()["checks"]
     faults = [f"{each['topic']}: {each['detail']}" for each in checks if each["status"] != "ok"]
     assert result.returncode == any(each["status"] == "problem" for each in checks)
@@ -61,12 +61,42 @@ def test_a_reading_that_nvidia_smi_does_not_share_is_a_problem(machine):
     assert "status: nvidia-smi differs" in fault and "used 1438 MiB (it says 2000)" in fault
 
 
-def test_it_needs_an_idle_gpu(machine):
-    machine.sim.add_gpus()
+def test_it_needs_an_idle_gpu_and_says_what_each_is(machine):
+    machine.sim.add_gpus(3)
     machine.occupy()
-    assert self_test(machine)[1] == [
-        "gpu: the test needs a whole NVIDIA GPU that is idle, and none can be had now"
-    ]
+    machine.write_limits("[default]\nmax-gpus = 0\n")
+    result, faults = self_test(machine, env={"CUDA_VISIBLE_DEVICES": "0,1"})
+    assert faults[0].endswith("with driver 570.133.20: busy")
+    assert faults[1].endswith("limits.ini allows no claim, or has a mistake")
+    assert "none can be had now" in faults[3]
+    assert ("/" in result.stdout, result.stderr) == (False, "")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [({"error": 18}, "mismatch"), ({"hang": 1}, "did not answer within 300ms")]
+)
+def test_a_broken_driver_is_named(machine, fault, cause):
+    machine.sim.add_gpus()
+    machine.sim.fault("nvmlInit", **fault)
+    (said,) = self_test(machine, "--driver-timeout", "300ms")[1]
+    assert cause in said
+
+
+def test_inside_run_it_uses_that_gpu_and_names_a_failing_nvidia_smi_once(machine):
+    machine.sim.add_gpus(2)
+    install_smi(machine, "{ cat >/dev/null; echo Driver/library version mismatch; exit 18; }")
+    result = machine.run("run", "-q", "--gpu", 1, "gpuherd", "doctor", "--self-test")
+    assert (result.returncode, result.stderr) == (0, ""), result
+    assert ("(GPU 1;" in result.stdout, result.stdout.count("Driver/library")) == (True, 1)
+
+
+def test_another_program_that_comes_meanwhile_is_noted(machine):
+    machine.sim.add_gpus()
+    test = machine.spawn("doctor", "--self-test")
+    wait_until(lambda: machine.status()["gpus"][0]["processes"])
+    machine.occupy(memory="5G")
+    test.wait()
+    assert "another program is on the GPU" in test.stdout
 
 
 def test_a_missing_cuda_library_is_named(machine):
@@ -74,16 +104,17 @@ def test_a_missing_cuda_library_is_named(machine):
     (machine.work / "libcuda.so.1").write_text("")
     machine.env["LD_LIBRARY_PATH"] = f"{machine.work}:{machine.env['LD_LIBRARY_PATH']}"
     result, faults = self_test(machine)
-    assert faults[-1] == "run: the load did not start: stderr has the cause"
-    assert "libcuda.so.1" in result.stderr
+    assert faults[-1] == "run: the load did not start: gpuherd-load: PATH file too short"
+    assert ("/" in result.stdout, result.stderr) == (False, "")
 
 
-def test_the_gpu_is_reserved_meanwhile_and_a_signal_leaves_nothing(machine):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_the_gpu_is_reserved_meanwhile_and_a_signal_leaves_nothing(machine, number):
     machine.sim.add_gpus()
     test = machine.spawn("doctor", "--self-test")
     wait_until(lambda: machine.status()["gpus"][0]["processes"])
     assert machine.run("run", "true").returncode == 75
-    os.kill(test.pid, signal.SIGTERM)
-    assert (test.wait(), test.stdout) == (-signal.SIGTERM, "")
+    os.kill(test.pid, number)
+    assert (test.wait(), test.stdout) == (-number, "")
     assert machine.status()["gpus"][0]["state"] == "idle"
     assert list(machine.work.glob("gpuherd-self-test-*")) == []

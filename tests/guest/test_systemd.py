@@ -22,12 +22,16 @@ def test_every_unit_starts_also_at_boot_before_slurmd_has_its_scope(guest):
         assert "Hello" in guest.until(lambda: guest.attempt(ASK)[1])
         assert owners(guest) == [["gpuherd"], ["gpuherd"]]
         assert "gpuherd_up 1" in guest.run("curl -sf 127.0.0.1:9835/metrics")
-        guest.until(lambda: "gpuherd " in guest.attempt("gpuherd usage", "alice")[1][5:])
+        guest.until(lambda: "\ngpuherd " in guest.attempt("gpuherd usage", "alice")[1])
         assert guest.run(f"systemctl show --value -p NRestarts {UNITS}").split() == ["0"] * 3
         if is_first_boot:
             guest.run("gpuherd doctor", "alice")
             guest.reboot()
     assert guest.attempt("journalctl -b -1 | grep 'gpuherd.*timed out'") == (1, "")
+    guest.run("systemctl stop gpuherd-borrow '*slurmstepd.scope'; systemctl start gpuherd-borrow")
+    guest.until(lambda: "has not made its cgroup scope" in guest.run("gpuherd status"))
+    guest.run("systemctl restart slurmd")
+    guest.until(lambda: guest.gpus()[1]["state"] == "borrowed")
     guest.run("dpkg --purge gpuherd")
     assert guest.attempt("pgrep -u gpuherd -a") == (1, "")
 

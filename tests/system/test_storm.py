@@ -179,6 +179,7 @@ class Storm:
                 call.process.signal(call.signals.pop(0)[1])
             return
         said = call.process.stderr
+        assert call.kind != "ask" or status in (0, -signal.SIGKILL), self.gateway_notes()
         is_above_limit = call.uid == LIMITED and status == FAILED and "above your limit" in said
         assert is_above_limit or status in (*call.statuses, -signal.SIGKILL), call
         if status in (1, FAILED):
@@ -234,6 +235,10 @@ class Storm:
                 uids.append(path.stat().st_uid)
         assert uids.count(0) < 1000
         return sorted(uid for uid in uids if uid)
+
+    def gateway_notes(self):
+        lines = self.gateway.process.stderr.splitlines()
+        return "\n".join([line for line in lines if "status=200" not in line][-40:])
 
     def gateway_size(self):
         process = Path(f"/proc/{self.gateway.process.pid}")
