@@ -1,7 +1,12 @@
 #include "claim/claim.h"
 
+#include <poll.h>
+
 /* How long the second in a line leaves the CPU to the first, unless it is woken again. */
 #define GIVE_WAY_MS 25
+
+#define LEASE_PATIENCE_MS 2000
+#define LEASE_POLL_MS 50
 
 /* A tick renews the heartbeat and checks the predecessor, less often in a long queue. */
 #define TICK_MS_PER_WAITER 10
@@ -138,12 +143,30 @@ static int wait_in_queue(struct requester *requester, struct error *err)
     return 0;
 }
 
+/* A lease does not queue, but the memory of a process that has just ended must not void it. */
+static int look_again_for_lease(struct requester *requester, struct error *err)
+{
+    int result = 0;
+    for (int64_t end_ms = clock_now_ms() + LEASE_PATIENCE_MS;
+         result == 0 && requester->step.action == WAITER_FINISH &&
+         requester->step.selection.outcome == OUTCOME_NOT_NOW && clock_now_ms() < end_ms;) {
+        poll(NULL, 0, LEASE_POLL_MS);
+        waiter_wake(&requester->waiter, WAKE_GPUS, clock_now_us());
+        result = requester_read_gpus(requester, err);
+        if (result == 0)
+            result = requester_advance(requester, true, err);
+    }
+    return result;
+}
+
 int claim_acquire(struct requester *requester, const struct claim_spec *spec,
                   struct claim_listener listener, struct error *err)
 {
     int result = requester_open(requester, spec, listener, GPU_DEPTH_MEMORY, err);
     if (result == 0)
         result = requester_advance(requester, true, err);
+    if (result == 0 && spec->lease)
+        result = look_again_for_lease(requester, err);
     if (result == 0 && listener.on_first_decision)
         listener.on_first_decision(listener.owner, requester);
     if (result == 0 && requester->step.action == WAITER_SLEEP) {

@@ -95,7 +95,9 @@ static int refuse(struct requester *requester)
         log_say("the job %s", shortfall);
 
     list_reasons(requester);
-    if (curable)
+    if (requester->spec->lease)
+        log_say("see `gpuherd status`, and ask `gpuherd place` again");
+    else if (curable)
         log_say("see `gpuherd status`%s", timed_out ? "" : ", or add --wait to join the queue");
     else
         log_say("see `gpuherd status`, and ask for less: --wait would not help");

@@ -196,6 +196,18 @@ def test_a_lease_keeps_its_size_and_its_turn(machine):
     assert (claim["pid"], claim["vram_mib"]) == (job.pid, 10240)
 
 
+def test_a_lease_outlasts_memory_that_is_about_to_be_freed(machine):
+    machine.sim.add_gpus()
+    lease = place(machine, "--memory", "15G", *LONG)["lease"]
+    leaving = machine.occupy(memory="39G")
+    assert "ask `gpuherd place` again" in refusal(machine, NO_ROOM, "--lease", lease)
+    machine.sim.set_driver(log=True)
+    job = machine.spawn("run", "--lease", lease, "true")
+    wait_until(lambda: str(machine.sim.calls()).count("MemoryInfo") > 4 or job.returncode)
+    leaving.kill()
+    assert job.wait() == 0, job
+
+
 def test_another_user_can_take_a_lease_over_once(machine):
     machine.sim.add_gpus()
     lease = place(machine, *LONG, uid=ALICE, umask=0o077)["lease"]

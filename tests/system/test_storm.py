@@ -260,6 +260,7 @@ def test_nothing_is_over_committed_lost_or_doubled_and_nothing_hangs_or_grows(ma
         assert storm.most_records <= MOST_RECORDS
         visit_count += len(visits)
         sizes.append(storm.gateway_size())
+        print(f"{storm.operations} operations; gateway KiB, descriptors: {sizes[-1]}")
         for path in (
             machine.sim.folder / "processes",
             machine.work / "tasks",
@@ -267,8 +268,7 @@ def test_nothing_is_over_committed_lost_or_doubled_and_nothing_hangs_or_grows(ma
         ):
             path.write_text("")
 
-    print(f"{sorted(storm.ends.items())}\n{storm.operations} operations, {visit_count} visits")
-    print(f"{storm.most_records} records; gateway KiB, descriptors: {sizes[:: len(sizes) // 5]}")
+    print(f"{sorted(storm.ends.items())}\n{visit_count} visits, {storm.most_records} records")
     kinds = {kind for kind, _ in storm.ends}
     assert len(kinds) == 18 and all(storm.ends[kind, 0] for kind in kinds)
     assert visit_count > len(sizes) * CALLS_A_ROUND / 10
