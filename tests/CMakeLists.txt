@@ -16,6 +16,8 @@ foreach(source ${unit_tests})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
     target_include_directories(${name} PRIVATE harness)
     target_link_libraries(${name} PRIVATE herd PkgConfig::CMOCKA)
+    # cmocka 2 deprecates assert_in_range for names that cmocka 1 lacks.
+    target_compile_options(${name} PRIVATE -Wno-deprecated-declarations)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
 add_dependencies(test_nvml_query sim-nvml-570)

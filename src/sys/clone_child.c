@@ -17,13 +17,20 @@
 
 #define SOCKET_FD 3
 
+/* What waitid() needs to see these children. qemu-user can make only ordinary ones. */
+static int child_kind = __WCLONE;
+
 /* As fork(), which cannot leave out SIGCHLD. The kernel updates glibc's copy of the thread's ID. */
 static pid_t fork_without_exit_signal(void)
 {
     pid_t *tid = NULL;
     long flags = prctl(PR_GET_TID_ADDRESS, &tid) == 0 && tid ? CLONE_CHILD_SETTID : 0;
     /* The last two arguments swap places between architectures, and the TLS one is ignored. */
-    return (pid_t)syscall(SYS_clone, flags, NULL, NULL, tid, tid);
+    pid_t pid = (pid_t)syscall(SYS_clone, flags, NULL, NULL, tid, tid);
+    if (pid >= 0 || errno != EINVAL)
+        return pid;
+    child_kind = 0;
+    return fork();
 }
 
 /* Whoever reads the parent's pipes, or waits for its locks, must not wait for a stuck child. */
@@ -80,7 +87,7 @@ pid_t clone_child_start(const char *title, void (*serve)(int socket, const void 
 static bool has_ended(pid_t pid, int flags, siginfo_t *info)
 {
     *info = (siginfo_t){0};
-    return waitid(P_PID, (id_t)pid, info, WEXITED | WNOHANG | __WCLONE | flags) < 0 ||
+    return waitid(P_PID, (id_t)pid, info, WEXITED | WNOHANG | child_kind | flags) < 0 ||
            info->si_pid != 0;
 }
 
