@@ -212,7 +212,7 @@ static void check_helpers(struct findings *findings)
         {"gpuherd-load", "libc", "doctor --self-test"},
     };
     struct pool *pool = findings->pool;
-    string_list working = {0};
+    size_t working = 0;
     findings->topic = "helpers";
     for (size_t i = 0; i < ARRAY_SIZE(helpers); i++) {
         struct error err;
@@ -231,10 +231,13 @@ static void check_helpers(struct findings *findings)
                                      helpers[i].serves),
                          pool_printf(pool, "install %s; ldd names what is missing", libraries));
         else
-            strings_add(pool, &working, name);
+            working++;
     }
-    if (working.count > 0)
-        findings_add(findings, FINDING_OK, strings_join(pool, &working, ", "), NULL);
+    if (working > 0)
+        findings_add(
+            findings, FINDING_OK,
+            pool_printf(pool, "%zu of the %zu helper programs start", working, ARRAY_SIZE(helpers)),
+            NULL);
 }
 
 static void check_allocations(struct findings *findings)
