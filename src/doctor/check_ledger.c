@@ -15,8 +15,8 @@
 
 #define TABLE_LIMIT (16 * MIB)
 #define MAKE_SHARED                                                                                \
-    "as root, make " LEDGER_IN_RUN " with the installed share/gpuherd/make-ledger; if a ledger "   \
-                                   "is in /tmp, that takes full effect at the next boot"
+    "as root, make /run/gpuherd with the installed share/gpuherd/make-ledger; if a ledger is in "  \
+    "/tmp, that takes full effect at the next boot"
 
 /* Where a path leads for some process. */
 struct mount_location {

@@ -123,15 +123,15 @@ def test_a_real_quota_throttles_and_is_named(machine):
         stack.callback(cgroup.rmdir)
         quota = cgroup / ("cpu.cfs_quota_us" if top.name == "cpu" else "cpu.max")
         require(quota.exists(), "needs the cpu controller")
-        quota.write_text("20000")
+        quota.write_text("5000")  # so little that a loaded machine still gives all of it
         enter = {"preexec_fn": lambda: (cgroup / "cgroup.procs").write_text("0")}
-        text, summary = track(machine, sys.executable, "-c", BURNS, **enter)
+        text, summary = track(machine, sys.executable, "-c", BURNS, interval="1m", **enter)
         stack.callback(
             lambda: machine.execute(
                 "sh", "-c", f"while grep -q . {cgroup}/cgroup.procs; do sleep 0.05; done"
             )
         )
-    assert (summary["cpu_limit_cores"], summary["throttled_secs"] > 0.5) == (0.2, True)
+    assert (summary["cpu_limit_cores"], summary["throttled_secs"] > 0.5) == (0.05, True)
     assert "so more may help" in text
 
 
