@@ -120,14 +120,15 @@ def test_a_long_sweep_is_not_read_whole_and_is_still_served_in_order(machine):
 def test_the_first_of_a_long_queue_starts_without_looking_at_the_last(machine):
     holder = hold(machine, "-n", 2)
     log = machine.work / "calls"
-    traced = (require_tool("strace"), "-o", log, "-e", "kill,execve,openat", "gpuherd", "run")
+    traced = (require_tool("strace"), "-o", log, "-e", "getpgid,openat", "gpuherd", "run")
     env = {"ASAN_OPTIONS": "detect_leaks=0"}
     first = machine.start(*traced, "-n", 2, "--wait", "--poll-interval", "60m", "true", env=env)
     first.wait_for_output("waiting")
     sweep = [enqueue(machine, "-n", 2) for _ in range(40)]
+    before = len(log.read_text())
     holder.kill()
     assert (first.wait(), granted(sweep[0])) == (0, "0,1")
-    assert not re.search(rf"kill\({sweep[20].pid},|/{sweep[20].pid}/", log.read_text())
+    assert not re.search(rf"getpgid\({sweep[20].pid}\)|/{sweep[20].pid}/", log.read_text()[before:])
 
 
 @pytest.mark.parametrize("plant", [os.mkdir, os.mkfifo, os.mknod])
