@@ -130,6 +130,8 @@ static struct gpu_view check_against_smi(struct self_test *test, double least_us
         lags |=
             ours.of[FIGURE_PROCESS_USE].known && ours.of[FIGURE_PROCESS_USE].value < least_use_pct;
     } while ((differences > 0 || lags) && pause_within(deadline_ms));
+    if (ours.failure)
+        judge(test, false, pool_printf(test->pool, "status failed: %s", ours.failure));
     if (ours.has_other_process && !test->was_disturbed) {
         findings_add(&test->findings, FINDING_NOTE,
                      "another program is on the GPU, which can upset every figure below",
@@ -270,11 +272,11 @@ static void check_yield(struct self_test *test)
     if (check_start(test, borrower)) {
         int64_t began_ms = clock_now_ms();
         const char *cause = NULL;
-        bool has_left =
-            gpu_view_run(pool, (const char *[]){test->gpuherd, "reclaim", NULL}, &cause);
-        judge(test, has_left,
-              pool_printf(pool, "reclaim %s after %s", has_left ? "returned" : "failed",
-                          duration_text(clock_now_ms() - began_ms).text));
+        gpu_view_run(pool, (const char *[]){test->gpuherd, "reclaim", NULL}, &cause);
+        const char *took = pool_strdup(pool, duration_text(clock_now_ms() - began_ms).text);
+        judge(test, !cause,
+              cause ? pool_printf(pool, "reclaim failed after %s: %s", took, cause)
+                    : pool_printf(pool, "reclaim returned after %s", took));
         /* With no second look: the memory must be free by the time that reclaim says so. */
         struct gpu_view view = gpu_view_of_status(pool, test->gpuherd, test->uuid);
         check_against_smi(test, 0);

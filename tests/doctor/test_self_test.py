@@ -99,6 +99,18 @@ def test_another_program_that_comes_meanwhile_is_noted(machine):
     assert "another program is on the GPU" in test.stdout
 
 
+@pytest.mark.slow
+def test_a_driver_that_fails_meanwhile_is_named(machine):
+    """Under load, this nvidia-smi breaks the driver and differs, so `status` is asked again."""
+    machine.sim.add_gpus()
+    breaks = 'grep -q fault gpus || echo "fault call=nvmlInit error=18" >>gpus; echo 1'
+    script = f'cd "$NVML_SIM_DIR"; if grep -qs pid processes; then {breaks}; fi'
+    (machine.work / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    (machine.work / "nvidia-smi").chmod(0o755)
+    faults = self_test(machine)[1]
+    assert any(each.startswith("status: status failed") and "mismatch" in each for each in faults)
+
+
 def test_a_missing_cuda_library_is_named(machine):
     machine.sim.add_gpus()
     (machine.work / "libcuda.so.1").write_text("")
